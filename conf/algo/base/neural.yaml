@@ -1,0 +1,55 @@
+# @package _global_
+steps: 50000
+log:
+  points: 20
+
+algo:
+  envs: 10
+  warmup: 2000
+  steps_per_update: 16
+  batch_size: 256
+  replayed_batches: 1
+  fresh_batch: false
+  standardize: true
+  actor:
+    hidden: [64, 64]
+    activation: relu
+    layer_norm: false
+    last_scale: 0.01
+    optimizer: muon
+    weight_decay: 0.02
+    lr: 0.01
+    schedule: linear
+    hold: 0.4
+    scale: 1000
+    power: 1.0
+    columns: null
+    bias: null
+    stochastic: true
+    std: 0.05
+    learn_std: false
+    truncated: true
+    entropy: 0.0
+    saturation: 0.0
+    trust: 1.0
+  critic:
+    hidden: [64, 64]
+    activation: relu
+    layer_norm: true
+    last_scale: 0.1
+    optimizer: muon
+    weight_decay: 0.02
+    lr: 0.01
+    schedule: linear
+    hold: 0.4
+    scale: 1000
+    power: 1.0
+    kind: action
+    rule: semi_gradient
+    ridge: 0.0
+    h_penalty: 0.0
+    twin: true
+    quadratic: true
+    centering: 0.05
+    target_rate: 0.3
+    target_every: 1

@@ -1,0 +1,25 @@
+# @package _global_
+defaults: [base/actor_critic, _self_]
+algo:
+  name: cofpac
+  weighting:
+    target: deeprl.agents.weightings:Emphasis
+  emphasis:
+    hidden: [32, 32]
+    activation: relu
+    layer_norm: false
+    last_scale: 0.01
+    optimizer: adam
+    weight_decay: 0.0
+    lr: 0.003
+    schedule: linear
+    hold: 0.4
+    scale: 1000
+    power: 1.0
+    rule: corrected_td  # gradient_td is the paper's GEM
+    ridge: 0.0
+    h_penalty: 1.0
+    link: floor
+    every_batch: false
+    target_rate: 1.0
+    target_every: 1

@@ -1,0 +1,19 @@
+# @package _global_
+defaults:
+  - base/neural
+  - _self_
+
+tables:
+  behavior: ${oc.select:tables.bounded_behavior.${env.kind},default}
+  bounded_behavior: {gym: online}
+
+algo:
+  name: deep_bounded_ac
+  family: deep_bounded
+  agent: deeprl.agents.bounded:BoundedActorCritic
+  actor:
+    stochastic: false
+  critic:
+    kind: state
+    twin: false
+    centering: 0.0

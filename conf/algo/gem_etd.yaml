@@ -1,0 +1,8 @@
+# @package _global_
+defaults: [base/linear, _self_]
+algo:
+  name: gem_etd
+  learns: [v, emphasis]
+  lr: 0.001
+  emphasis_lr: 0.025
+  ridge: 0.0

@@ -1,0 +1,3 @@
+name: online
+std: 0.3
+epsilon: 0.2

@@ -1,0 +1,6 @@
+name: Airline
+kind: mdp
+target: deeprl.finite.operations:airline
+baselines: deeprl.finite.operations:airline_baselines
+seats: 40
+periods: 120

@@ -1,0 +1,4 @@
+# @package _global_
+steps: 50000000
+log:
+  points: 20

@@ -1,0 +1,113 @@
+"""Feeds an agent: batches, noise and step sizes for each update, eagerly or through a CUDA graph."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deeprl import settings
+from deeprl.agents.base import Agent, Samples
+from deeprl.data.replay import Replay
+from deeprl.nn.optim import step_size
+from deeprl.seeding import generator
+
+BLOCK = 32  # updates whose inputs are drawn, and sent to the device, together
+
+
+def captured(function: Callable[..., Samples], inputs: Sequence[Tensor], state: Sequence[Tensor]) -> Callable:
+    """`function` as a CUDA graph. The calls that capturing needs leave `state` as it was."""
+    static, saved = [x.clone() for x in inputs], [x.clone() for x in state]
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            function(*static)
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = function(*static)
+    for tensor, before in zip(state, saved):
+        tensor.copy_(before)
+
+    def replay(*arguments: Tensor) -> Samples:
+        for slot, argument in zip(static, arguments):
+            slot.copy_(argument)
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """A copy that does not make the host wait for the device."""
+    tensor = torch.as_tensor(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+class Updater:
+    """Update number u samples the first `visible(u)` rows. Its inputs depend only on the seed and u."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        replay: Replay,
+        config: settings.Neural,
+        seeds: Sequence[int],
+        updates: int,
+        visible: Callable[[int], int],
+    ) -> None:
+        self.agent, self.replay, self.config, self.seeds = agent, replay, config, seeds
+        self.updates, self.visible = updates, visible
+        self.optimizers = agent.optimizers()
+        self.sizes = [config.batch_size] * config.replayed_batches + [replay.stride] * config.fresh_batch
+        self.periodic = [e for e in agent.estimators.values() if e.config.target_every > 1]
+        self.device = replay.rows.device
+        self.use_graph = self.device.type == "cuda"
+        self._block, self._inputs = -1, list[tuple[Tensor, ...]]()
+        self._call = self._update
+
+    def step_sizes(self, update: int) -> dict[str, np.ndarray]:
+        return {
+            name: np.broadcast_to(step_size(optimizer.schedule, update, self.updates), len(self.seeds))
+            for name, optimizer in self.optimizers.items()
+        }
+
+    def _draw(self, block: int) -> list[tuple[Tensor, ...]]:
+        numbers, spec = range(block * BLOCK, (block + 1) * BLOCK), self.agent.spec
+        visible = np.array([self.visible(u) for u in numbers])[:, None]
+        replayed = self.config.batch_size * self.config.replayed_batches
+        columns = 0 if self.config.critic.kind == "state" else spec.action_columns
+        index = np.empty((BLOCK, len(self.seeds), sum(self.sizes)), np.int64)
+        noise = np.empty((BLOCK, len(self.seeds), sum(self.sizes) + self.sizes[-1], columns), np.float32)
+        for run, seed in enumerate(self.seeds):
+            rng = generator(seed, "update", block)
+            index[:, run, :replayed] = rng.random((BLOCK, replayed)) * visible
+            noise[:, run] = rng.random((BLOCK, *noise.shape[2:]), np.float32)
+        if self.config.fresh_batch:
+            index[:, :, replayed:] = (visible + np.arange(-self.replay.stride, 0))[:, None]
+        rates = []
+        for optimizer in self.optimizers.values():
+            table = np.array([step_size(optimizer.schedule, u, self.updates) for u in numbers], np.float32)
+            table = table.reshape(BLOCK, -1, 1, 1)
+            rates.append(table.repeat(len(optimizer.lr) // table.shape[1], 1))
+        return list(zip(*(to_device(array, self.device).unbind() for array in (index, noise, *rates))))
+
+    def _update(self, index: Tensor, noise: Tensor, *rates: Tensor) -> Samples:
+        for optimizer, rate in zip(self.optimizers.values(), rates):
+            optimizer.lr.copy_(rate)
+        batches = [self.replay.gather(part) for part in index.split_with_sizes(self.sizes, 1)]
+        return self.agent.update(batches, noise.split_with_sizes([*self.sizes, self.sizes[-1]], 1))
+
+    def __call__(self, update: int) -> Samples:
+        block, offset = divmod(update, BLOCK)
+        if block != self._block:
+            self._block, self._inputs = block, self._draw(block)
+        if self.use_graph:
+            self._call = captured(self._update, self._inputs[offset], list(self.agent.tensors().values()))
+            self.use_graph = False
+        samples = self._call(*self._inputs[offset])
+        for estimator in self.periodic:
+            if (update + 1) % estimator.config.target_every == 0:
+                estimator.move_target()
+        return samples

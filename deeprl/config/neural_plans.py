@@ -1,0 +1,161 @@
+"""Plans for the PyTorch learners."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from deeprl import settings
+from deeprl.config import objects
+from deeprl.data import behaviors
+from deeprl.data.behaviors import Behavior
+from deeprl.data.replay import Layout
+from deeprl.data.spaces import Codec
+from deeprl.data.task import Task
+from deeprl.errors import UserError
+from deeprl.nn.actor import Actor, Spec
+from deeprl.runs import scorers, sources
+from deeprl.runs.episodes import episode_limit, limit_notes
+from deeprl.runs.learner import Plan
+from deeprl.runs.neural import NeuralLearner, one_thread
+from deeprl.runs.policy import SavedPolicy
+from deeprl.settings import Job
+
+BYTES_PER_SIMULATOR = 500_000
+
+
+def choose_device(name: str) -> str:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("device=cuda needs a GPU, and PyTorch finds none: use device=cpu")
+    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def fixed_behavior(task: Task, config: settings.Behavior) -> Behavior:
+    if config.name != "saved":
+        return behaviors.fixed(task, config)
+    saved = SavedPolicy(str(config.path), config.run)
+    if saved.actor is None:
+        raise UserError(f"behavior.path={config.path} holds a table; it must be a PyTorch learner's run")
+    saved.codec.check_same(task.codec, f"the policy in {config.path}")
+    return behaviors.around(saved.actor, config)
+
+
+def _spec(
+    algo: settings.Neural, codec: Codec, discount: float, task: Task | None, seeds: Sequence[int]
+) -> Spec:
+    features = actor_features = None
+    if task is not None and task.problem is not None:
+        features, actor_features = (
+            torch.tensor(np.array([of(seed) for seed in seeds]), dtype=torch.float32)
+            for of in (task.problem.features, task.problem.actor_features)
+        )
+    if (columns := algo.actor.columns) is not None:
+        whole = (
+            torch.eye(codec.observations).repeat(len(seeds), 1, 1)
+            if actor_features is None
+            else actor_features
+        )
+        if not columns or max(columns) >= whole.shape[-1]:
+            raise UserError(f"algo.actor.columns must be among 0 to {whole.shape[-1] - 1}")
+        actor_features = whole[..., list(columns)]
+    return Spec(codec.observations, codec.actions, codec.discrete, discount, features, actor_features)
+
+
+def _check_actions(algo: settings.Neural, codec: Codec) -> None:
+    if isinstance(algo, settings.TD3) and codec.discrete:
+        raise UserError(
+            "algo=td3 needs continuous actions; cofpac, ace, offpac and deep_bounded_ac take discrete ones"
+        )
+    if isinstance(algo, settings.DeepBounded) and not codec.discrete:
+        raise UserError(
+            "algo=deep_bounded_ac needs discrete actions; cofpac, ace, offpac and td3 take continuous ones"
+        )
+    if algo.actor.bias is not None and len(algo.actor.bias) != codec.actions:
+        raise UserError(f"algo.actor.bias needs {codec.actions} values")
+
+
+def _network_bytes(algo: settings.Neural, codec: Codec) -> float:
+    """Weights with their optimiser state and checkpoint, activations, and the drawn-ahead inputs."""
+    total = 32 * algo.batch_size * (algo.replayed_batches + 1) * (8 + 4 * codec.actions)
+    for network in filter(None, (algo.actor, algo.critic, getattr(algo, "emphasis", None))):
+        sizes = [codec.observations + codec.actions, *network.hidden, 2 * codec.actions]
+        copies = 1 + getattr(network, "twin", False)
+        total += copies * (80 * sum(a * b for a, b in pairwise(sizes)) + 40 * algo.batch_size * sum(sizes))
+    return total
+
+
+def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -> Plan:
+    device, agent_class = choose_device(job.device), objects.resolve(algo.agent, "algo.agent")
+    if isinstance(algo, settings.ActorCritic):
+        objects.resolve(algo.weighting.target, "algo.weighting.target")
+    task = objects.task(job.env, functions) if job.env.kind != "log" or job.env.id else None
+    notes, facts, log = list[str](), dict[str, Any](), None
+    if job.env.kind == "log":
+        from deeprl.config.log_plans import prepared_log
+
+        log = prepared_log(job, algo, task, functions)
+        codec, notes, facts = log.codec, log.notes, log.facts
+    else:
+        assert task is not None
+        codec, job.env.discount = task.codec, task.discount
+    _check_actions(algo, codec)
+    discount = float(job.env.discount or 0)
+    _spec(algo, codec, discount, task, [job.seed])
+    behavior = None if task is None else fixed_behavior(task, job.behavior)
+    simulated = task is not None and task.problem is None
+    limit = episode_limit(task) if task is not None and simulated else 0
+    label = "behaviour policy" if log is None and job.behavior.name != "online" else "random policy"
+
+    def make(algo: settings.Neural, seeds: list[int], spare: int) -> NeuralLearner:
+        cleanup = ExitStack()
+        cleanup.enter_context(one_thread())
+        agent = agent_class(algo, _spec(algo, codec, discount, task, seeds), seeds, device)
+
+        def copy_actor(part: slice) -> Actor:
+            return Actor(algo.actor, _spec(algo, codec, discount, task, seeds[part]), seeds[part])
+
+        source: sources.Source
+        if log is not None:
+            source = sources.Logged(log.replay, log.scaler, log.reward_scale, agent.actor)
+        else:
+            assert task is not None and behavior is not None
+            source = sources.Simulated(job, task, behavior, agent.actor, copy_actor, seeds, spare, cleanup)
+        scorer = scorers.Scorer()
+        if task is not None and behavior is not None and simulated:
+            scorer = scorers.InSimulator(
+                task, behavior, label, limit, job.log, agent.actor, copy_actor, seeds, spare, cleanup
+            )
+        elif task is not None:
+            scorer = scorers.Exactly(task, agent, source.reward_scale)
+        return NeuralLearner(algo, job.steps, seeds, agent, source, scorer, cleanup, log and log.count)
+
+    per_run = _network_bytes(algo, codec)
+    if log is None:
+        row = 4 * Layout(codec.observations, codec.action_columns).width
+        per_run += row * (job.steps + 4 * algo.warmup + 400 * algo.envs)
+    if task is not None and simulated:
+        per_run += BYTES_PER_SIMULATOR * (2 + (not task.fast) * (algo.envs + 2))
+        notes += limit_notes(task, limit)
+    columns = (
+        ("final/return", "final/objective") if simulated else ("eval/objective", "eval/return", "error/value")
+    )
+    if task is None:
+        columns = ("loss/critic",)
+    return Plan(
+        make=make,
+        score=columns[0],
+        curve="eval/return" if simulated else columns[0],
+        columns=columns,
+        maximize=task is not None,
+        policy={"spaces": codec.to_json(), "actor": msgspec.to_builtins(algo.actor)},
+        bytes_per_run=per_run,
+        shared_bytes=5e8,
+        device=device,
+        uses_spare_cores=task is not None,
+        notes=notes,
+        facts=facts,
+    )

@@ -1,0 +1,87 @@
+"""Settings to objects: problems and tasks."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_type_hints
+
+from deeprl import settings
+from deeprl.config.checks import convert
+from deeprl.errors import UserError
+
+if TYPE_CHECKING:
+    from deeprl.data.task import Task
+
+FROM_PYTHON = "<function>"  # stands in the saved config for what only Python can pass
+
+
+@dataclass
+class Functions:
+    """What `deeprl.run` was given as functions."""
+
+    factory: Callable[[], Any] | None = None
+    interest: Callable[[Any], Any] | None = None
+
+
+def resolve(name: str, key: str) -> Any:
+    if name == FROM_PYTHON:
+        raise UserError(f"{key} was a Python function: pass it to deeprl.run again")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"cannot import {key}={name}: {error}") from None
+
+
+def call_with_options(function: Callable[..., Any], env: settings.Env, **given: Any) -> Any:
+    """Call `function` with the environment's options, checked against its annotations."""
+    parameters, hints = inspect.signature(function).parameters, get_type_hints(function, include_extras=True)
+    for name in env.options.keys() - parameters.keys():
+        raise UserError(f"env.{name} is not a setting of env={env.name}")
+    options = {
+        name: convert(value, hints.get(name, Any), f"env.{name}") for name, value in env.options.items()
+    }
+    if env.discount is not None:
+        if "discount" not in parameters:
+            raise UserError(f"env={env.name} takes no env.discount")
+        options["discount"] = env.discount
+    return function(**options, **given)
+
+
+def finite(env: settings.Env) -> Any:
+    """The `Problem` or `MDP` that `env.target` builds."""
+    made = call_with_options(resolve(str(env.target), "env.target"), env)
+    if env.kind != "mdp" and (made.mdp.mean(made.mdp.discount) == 1).all():
+        raise UserError(f"env={env.name} never ends, so it needs env.discount below 1")
+    return made
+
+
+def default_discount(time_limit: int | None) -> float:
+    """A horizon of a third of an episode, between 10 and 100 steps."""
+    return 0.99 if time_limit is None else min(0.99, max(0.9, 1 - 3 / time_limit))
+
+
+def task(env: settings.Env, functions: Functions) -> "Task":
+    from deeprl.data.task import Task, gym_factory
+
+    interest = functions.interest or (resolve(env.interest, "env.interest") if env.interest else None)
+    if env.kind not in ("gym", "log"):
+        from dataclasses import replace
+
+        import numpy as np
+
+        from deeprl.finite.envs import FiniteEnv
+
+        made = finite(env)
+        problem = None if env.kind == "mdp" else made
+        built = Task(partial(FiniteEnv, made), float(env.discount or 0), interest, problem)
+        if problem is not None and interest is not None:
+            built.problem = replace(problem, interest=built.interest_in(np.eye(problem.mdp.states)))
+        return built
+    if functions.factory is None and env.id == FROM_PYTHON:
+        resolve(env.id, "env")
+    fast = env.fast and env.id in ("Reacher-v4", "Reacher-v5") and not env.kwargs
+    built = Task(gym_factory(env, functions.factory), 0.0, interest, fast=fast)
+    built.discount = default_discount(built.time_limit) if env.discount is None else env.discount
+    return built

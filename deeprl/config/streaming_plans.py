@@ -1,0 +1,112 @@
+"""Plans for the streaming learners."""
+
+import math
+import zlib
+from functools import partial
+from typing import Any
+
+from deeprl import settings
+from deeprl.config import objects
+from deeprl.errors import UserError
+from deeprl.finite import optimal
+from deeprl.finite.listing import describe_run
+from deeprl.finite.mdp import MDP
+from deeprl.runs.learner import Plan
+from deeprl.settings import Job
+
+OVERHEAD = 10_000  # bytes that the logs and the summary take for a run
+GYM_DISCOUNT = 0.99
+
+
+def _policy_facts(mdp: MDP) -> dict[str, Any]:
+    spaces = {
+        name: {"type": "Discrete", "n": n, "start": 0}
+        for name, n in (("observation", mdp.states), ("action", mdp.actions))
+    }
+    return {"spaces": spaces, "states": list(mdp.state_names), "actions": list(mdp.action_names)}
+
+
+def _table_bytes(states: int, actions: int) -> float:
+    return OVERHEAD + states * (80 * actions + 250)  # the tables, their checkpoint, and the summary
+
+
+def linear_plan(job: Job, algo: settings.Linear) -> Plan:
+    from deeprl.runs.linear import ScoredLinear
+
+    objects.resolve(algo.rule, "algo.rule")
+    problem = objects.finite(job.env)
+    columns = ["eval/objective", "eval/gradient_norm"] * ("policy" in algo.learns)
+    columns += ["error/value_average", "error/value"] * bool({"v", "q"} & {*algo.learns})
+    columns += ["error/emphasis"] * bool({"emphasis", "trace"} & {*algo.learns})
+    return Plan(
+        make=lambda algo, seeds, spare: ScoredLinear(algo, problem, seeds),
+        score=columns[0],
+        curve=columns[0].removesuffix("_average"),
+        columns=tuple(columns),
+        maximize="policy" in algo.learns,
+        policy=_policy_facts(problem.mdp),
+        bytes_per_run=OVERHEAD + 60 * problem.features(job.seed).size + 30 * problem.mdp.states**2,
+    )
+
+
+def _on_model(job: Job, mdp: MDP, restart: int | None, facts: dict[str, Any]) -> Plan:
+    from deeprl.runs.tabular import OnModel
+
+    best, env = optimal.policy_iteration(mdp), job.env
+    baselines = (
+        objects.call_with_options(objects.resolve(env.baselines, "env.baselines"), env)
+        if env.baselines
+        else {}
+    )
+    fingerprint = zlib.crc32(
+        b"".join(x.tobytes() for x in (mdp.offsets, mdp.next_state, mdp.probability, mdp.reward))
+    )
+    return Plan(
+        make=lambda algo, seeds, spare: OnModel(algo, mdp, best, baselines, restart, seeds),
+        score="eval/objective",
+        curve="eval/objective",
+        columns=("eval/objective", "eval/regret", "error/value"),
+        maximize=mdp.sign > 0,
+        policy=facts,
+        bytes_per_run=_table_bytes(mdp.states, mdp.actions),
+        facts={"inputs": fingerprint} if "path" in env.options else {},
+        describe=partial(describe_run, mdp, best),
+    )
+
+
+def tabular_plan(job: Job, algo: settings.Tabular, functions: objects.Functions) -> Plan:
+    objects.resolve(algo.rule, "algo.rule")
+    if job.env.kind != "gym":
+        made = objects.finite(job.env)
+        mdp = made if isinstance(made, MDP) else made.mdp
+        return _on_model(job, mdp, job.env.restart, _policy_facts(mdp))
+
+    from deeprl.finite.envs import toy_text_model
+
+    if job.env.discount is None:
+        job.env.discount = GYM_DISCOUNT
+    task = objects.task(job.env, functions)
+    codec = task.codec
+    if codec.sizes is None or not codec.discrete:
+        raise UserError(
+            f"algo={algo.name} needs discrete observations and actions, not {codec.observation_space} and "
+            f"{codec.action_space}: use cofpac, or deep_bounded_ac for discrete actions"
+        )
+    facts = {"spaces": codec.to_json()}
+    if job.env.fast and (model := toy_text_model(task.example, task.discount)) is not None:
+        return _on_model(job, model, task.time_limit or 1000, facts)
+
+    from deeprl.runs.episodes import episode_limit, limit_notes
+    from deeprl.runs.tabular_gym import OnSimulator
+
+    limit = episode_limit(task)
+    return Plan(
+        make=lambda algo, seeds, spare: OnSimulator(algo, task, limit, job.log, seeds),
+        score="final/return",
+        curve="eval/return",
+        columns=("final/return",),
+        maximize=True,
+        policy=facts,
+        bytes_per_run=_table_bytes(math.prod(codec.sizes), codec.actions) + 30 * limit,
+        notes=limit_notes(task, limit),
+    )

@@ -1,0 +1,1 @@
+"""Spaces, simulators, behaviour policies, collection, replay and logs."""

@@ -1,0 +1,55 @@
+"""A row of environments, stepped together. Nothing resets by itself, so no reset is ever a transition."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy import ndarray
+
+from deeprl.data.task import Task
+from deeprl.errors import UserError
+
+
+class Simulators(Protocol):
+    """`obs` holds each one's current flat observation; `step` returns rewards and the two end flags."""
+
+    obs: ndarray
+
+    def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> None: ...
+    def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]: ...
+    def close(self) -> None: ...
+
+
+class GymSimulators:
+    def __init__(self, task: Task, count: int) -> None:
+        self.codec = task.codec
+        self.envs = [task.make() for _ in range(count)]
+        if any(env.unwrapped is task.example.unwrapped for env in self.envs):
+            raise UserError("the environment factory must make a new environment each time it is called")
+        self.obs = np.zeros((count, self.codec.observations), np.float32)
+
+    def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        for n, k in enumerate(which):
+            self.obs[k] = self.codec.flatten(self.envs[k].reset(seed=None if seeds is None else seeds[n])[0])
+
+    def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+        own = self.codec.to_env(actions)
+        chosen = own.tolist() if self.codec.discrete else own
+        reward, (terminated, truncated) = np.zeros(len(own)), np.zeros((2, len(own)), bool)
+        envs, obs, flatten = self.envs, self.obs, self.codec.flatten
+        for k in active.nonzero()[0].tolist():
+            observation, gain, terminated[k], truncated[k], _ = envs[k].step(chosen[k])
+            obs[k], reward[k : k + 1] = flatten(observation), gain
+        return reward, terminated, truncated
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+def simulators(task: Task, count: int) -> Simulators:
+    if task.fast:
+        from deeprl.data.reacher import Reachers
+
+        return Reachers(task, count)
+    return GymSimulators(task, count)

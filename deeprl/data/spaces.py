@@ -1,0 +1,149 @@
+"""Between an environment's own observations and actions, and the flat vectors that learners use."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy import ndarray
+
+from deeprl.errors import UserError
+
+
+def to_json(space: spaces.Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Box):
+        return {
+            "type": "Box",
+            "low": space.low.tolist(),
+            "high": space.high.tolist(),
+            "dtype": space.dtype.name,
+        }
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.Dict) and all(isinstance(key, str | int) for key in space):
+        return {"type": "Dict", "items": [[key, to_json(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "items": [to_json(part) for part in space]}
+    raise UserError(
+        f"the observation space {space} is not supported: use Box, Discrete, or a Dict or Tuple of them "
+        "(gymnasium.wrappers.FlattenObservation converts most others)"
+    )
+
+
+def from_json(data: dict[str, Any]) -> spaces.Space:
+    if data["type"] == "Box":
+        low, high = (np.array(data[side], data["dtype"]) for side in ("low", "high"))
+        return spaces.Box(low, high, dtype=low.dtype.type)
+    if data["type"] == "Discrete":
+        return spaces.Discrete(data["n"], start=data["start"])
+    if data["type"] == "Dict":
+        return spaces.Dict([(key, from_json(part)) for key, part in data["items"]])
+    return spaces.Tuple(map(from_json, data["items"]))
+
+
+class Codec:
+    """Learners see Box actions in [−1, 1], and Discrete ones as an index from 0, in one column."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        to_json(observation_space)
+        self.observations = spaces.flatdim(observation_space)
+        self.discrete = isinstance(action_space, spaces.Discrete)
+        if isinstance(action_space, spaces.Discrete):
+            self.actions, self.start = int(action_space.n), int(action_space.start)
+        elif not isinstance(action_space, spaces.Box) or action_space.dtype.kind != "f":
+            raise UserError(
+                f"the action space {action_space} is not supported: use Discrete or a Box of floats"
+            )
+        elif not action_space.is_bounded():
+            raise UserError(
+                f"the action space {action_space} is unbounded, so it has no uniform distribution: "
+                "give it finite bounds, for instance with gymnasium.wrappers.TransformAction"
+            )
+        else:
+            self.low, self.high = (
+                action_space.low.ravel().astype(float),
+                action_space.high.ravel().astype(float),
+            )
+            self.centre, self.radius = (self.high + self.low) / 2, (self.high - self.low) / 2
+            self.actions = len(self.low)
+        self.action_columns = 1 if self.discrete else self.actions
+
+    def flatten(self, observation: Any) -> ndarray:
+        if type(self.observation_space) is spaces.Box:
+            return np.ravel(observation)
+        return np.asarray(spaces.flatten(self.observation_space, observation))
+
+    @cached_property
+    def sizes(self) -> list[int] | None:
+        """The size of each part of an observation that is discrete throughout, and otherwise None."""
+
+        def parts(space: Any) -> list[spaces.Space]:
+            if not isinstance(space, spaces.Dict | spaces.Tuple):
+                return [space]
+            return [
+                leaf
+                for part in (space.values() if isinstance(space, spaces.Dict) else space)
+                for leaf in parts(part)
+            ]
+
+        leaves = parts(self.observation_space)
+        sizes = [int(leaf.n) for leaf in leaves if isinstance(leaf, spaces.Discrete)]
+        return sizes if len(sizes) == len(leaves) else None
+
+    @cached_property
+    def _place_values(self) -> ndarray:
+        assert self.sizes is not None
+        return np.concatenate(
+            [np.arange(n) * math.prod(self.sizes[k + 1 :]) for k, n in enumerate(self.sizes)]
+        )
+
+    def state(self, observation: Any) -> int:
+        """A discrete observation's number, from 0."""
+        space = self.observation_space
+        index = (
+            observation - space.start
+            if isinstance(space, spaces.Discrete)
+            else self.states(self.flatten(observation))
+        )
+        if isinstance(space, spaces.Discrete) and not 0 <= index < space.n:
+            raise UserError(f"the observation {observation} is outside {space}")
+        return int(index)
+
+    def states(self, flat: ndarray) -> ndarray:
+        return np.asarray(flat @ self._place_values).astype(np.int64)
+
+    def to_env(self, actions: ndarray) -> ndarray:
+        """(N, action_columns) to N of the environment's own actions, clipped to their bounds."""
+        if self.discrete:
+            return actions[:, 0].astype(np.int64) + self.start
+        own = np.minimum(np.maximum(self.centre + self.radius * actions, self.low), self.high)
+        return own.astype(self.action_space.dtype).reshape(-1, *self.action_space.shape or ())
+
+    def from_env(self, actions: ndarray) -> ndarray:
+        flat = actions.reshape(len(actions), -1)
+        return flat - self.start if self.discrete else (flat - self.centre) / self._units
+
+    @property
+    def _units(self) -> ndarray:
+        return np.where(self.radius > 0, self.radius, 1.0)
+
+    @property
+    def log_volume(self) -> float:
+        """A log-density in the environment's units, plus this, is one on [−1, 1]."""
+        return 0.0 if self.discrete else float(np.log(self._units).sum())
+
+    def check_same(self, other: "Codec", owner: str) -> None:
+        if self.observations != other.observations or self.action_space != other.action_space:
+            raise UserError(
+                f"{owner} has {self.observations} observation values and the actions {self.action_space}, "
+                f"not {other.observations} and {other.action_space}"
+            )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"observation": to_json(self.observation_space), "action": to_json(self.action_space)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Codec":
+        return cls(from_json(data["observation"]), from_json(data["action"]))

@@ -1,0 +1,1 @@
+"""Finite MDPs, the named problems, and exact solvers that share no code with the learners."""

@@ -1,0 +1,40 @@
+"""Policies and values in the user's own names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from deeprl.finite.mdp import MDP
+from deeprl.finite.optimal import Solution
+from deeprl.text import aligned, write_csv
+
+SHOWN_STATES = 20
+
+
+def action_names(mdp: MDP, policy: Sequence[int]) -> list[str]:
+    return [mdp.action_names[action] if action >= 0 else "(terminal)" for action in policy]
+
+
+def listing(mdp: MDP, columns: dict[str, Sequence[Any]], path: Path | None, shown: int = SHOWN_STATES) -> str:
+    """The first `shown` states as text. All of them are written to `path`."""
+    header, rows = ["state", *columns], list(zip(mdp.state_names, *columns.values()))
+    if path is not None:
+        write_csv(path, header, rows)
+    text = aligned(
+        [header, *([x if isinstance(x, str) else f"{x:.7g}" for x in row] for row in rows[:shown])]
+    )
+    if len(rows) > shown:
+        text += f"\n... and {len(rows) - shown:,} more states" + (
+            f", in {path}" if path else " (--out saves them)"
+        )
+    return text
+
+
+def describe_run(mdp: MDP, best: Solution, run: dict[str, Any], directory: Path) -> str:
+    columns = {
+        "action": action_names(mdp, run["policy"]),
+        "optimal_action": action_names(mdp, best.policy.tolist()),
+        "value": run["values"],
+        "optimal_value": (mdp.sign * best.values + 0.0).tolist(),
+    }
+    return f"The policy of seed {run['seed']}:\n{listing(mdp, columns, directory / 'policy.csv')}"

@@ -1,0 +1,89 @@
+"""Action distributions. Tensors are (runs, batch, ·), and continuous actions lie in [−1, 1].
+
+Sampling takes uniform noise from the caller, which keeps each run's random stream its own.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.special import ndtr, ndtri
+
+_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@dataclass
+class Categorical:
+    """An action is a (runs, batch, 1) tensor of indices, stored as floats."""
+
+    logits: Tensor
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        return self.logits.log_softmax(-1)
+
+    @cached_property
+    def probs(self) -> Tensor:
+        return self.log_probs.exp()
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.log_probs.gather(-1, action.long())
+
+    def entropy(self) -> Tensor:
+        return -(self.probs * self.log_probs).sum(-1, keepdim=True)
+
+    def greedy(self) -> Tensor:
+        return self.logits.argmax(-1, keepdim=True).float()
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return (self.probs.cumsum(-1)[..., :-1] <= noise).sum(-1, keepdim=True).float()
+
+    def widened(self, width: float | None) -> "Categorical":
+        return self
+
+
+@dataclass
+class Normal:
+    """Independent normals, truncated to [−1, 1] unless `truncated` is off, as in the released code."""
+
+    mean: Tensor
+    std: Tensor
+    truncated: bool = True
+    logits: Tensor | None = None  # the mean before its tanh
+
+    def _mass(self, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
+        """The untruncated probabilities below the box and inside it."""
+        below = ndtr((-1 - mean) / std)
+        return below, ndtr((1 - mean) / std) - below
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        scale = self.std * self._mass(self.mean, self.std)[1] if self.truncated else self.std
+        z = (action - self.mean) / self.std
+        return -torch.addcmul(scale.log() + _LOG_ROOT_2PI, z, z, value=0.5).sum(-1, keepdim=True)
+
+    def entropy(self) -> Tensor:
+        """Of the untruncated distribution."""
+        return (self.std.log() + _LOG_ROOT_2PI + 0.5).sum(-1, keepdim=True)
+
+    def greedy(self) -> Tensor:
+        return self.mean
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """mean + std · z, differentiable with z held fixed."""
+        if self.truncated:
+            below, inside = self._mass(self.mean.detach(), self.std.detach())
+            noise = torch.addcmul(below, inside, noise)
+        return torch.addcmul(self.mean, self.std, ndtri(noise.clamp(1e-7, 1 - 1e-7)))
+
+    def widened(self, width: float | None) -> "Normal":
+        return self if width is None else Normal(self.mean, self.std.clamp(min=width), self.truncated)
+
+
+Distribution = Categorical | Normal
+
+
+def epsilon_greedy(greedy: Tensor, actions: int, epsilon: float) -> Categorical:
+    chosen = greedy == torch.arange(actions, device=greedy.device)
+    return Categorical((chosen * (1 - epsilon) + epsilon / actions).log())

@@ -1,0 +1,200 @@
+"""The training loop of every learner."""
+
+import math
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from deeprl.errors import UserError
+from deeprl.runs import directory as run_directory
+from deeprl.runs import grid, storage, summary, workers
+from deeprl.runs.learner import Plan
+from deeprl.runs.logbook import Logbook
+from deeprl.runs.stack import Report, Stack
+from deeprl.settings import Job
+
+STRIDE_SECONDS = 1.0  # how long the loop aims to leave the learners alone
+
+
+def check_memory(job: Job, plan: Plan) -> None:
+    runs = job.runs * math.prod(len(values) for _, values in grid.axes(job.algo))
+    needed, free = plan.shared_bytes + runs * plan.bytes_per_run, psutil.virtual_memory().available
+    if plan.device != "cpu":
+        import torch
+
+        free = min(free, torch.cuda.mem_get_info()[0])
+    if needed > free:
+        raise UserError(
+            f"{runs:,} runs of {job.steps:,} steps need about {needed / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:.1f} GB is free: train fewer runs at a time, or fewer steps"
+        )
+
+
+class Signals:
+    """Holds back stop signals until the loop has saved a checkpoint. A second one is not held."""
+
+    def __init__(self) -> None:
+        self.held: list[int] = []
+        self.original: dict[int, Any] = {}
+
+    def _hold(self, number: int, frame: Any) -> None:
+        if number in self.held:
+            self.deliver()
+        else:
+            self.held.append(number)
+
+    def deliver(self) -> None:
+        """Hand each to its earlier handler, which usually ends the process. Slurm's may requeue it."""
+        while self.held:
+            number = self.held.pop(0)
+            if number == signal.SIGTERM and self.original[number] == signal.SIG_DFL:
+                raise SystemExit(128 + number)
+            signal.signal(number, self.original[number])
+            signal.raise_signal(number)
+            signal.signal(number, self._hold)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        if threading.current_thread() is threading.main_thread():
+            self.original = {number: signal.signal(number, self._hold) for number in workers.STOP_SIGNALS}
+        try:
+            yield
+        finally:
+            for number, handler in self.original.items():
+                signal.signal(number, handler)
+
+
+def _stops(step: int, until: int, every: int, steps: int) -> list[tuple[int, bool]]:
+    """The steps at which to pause on the way to `until`, and whether each is a logging point."""
+    return [(s, True) for s in range(step - step % every + every, until, every)] + [
+        (until, until % every == 0 or until == steps)
+    ]
+
+
+class Training:
+    def __init__(self, job: Job, plan: Plan, directory: Path, resuming: bool, cleanup: ExitStack) -> None:
+        self.job, self.plan, self.directory, self.step = job, plan, directory, 0
+        runs = grid.expand(job)
+        run_directory.claim(directory, resuming, cleanup)
+        state, facts = storage.latest_checkpoint(directory) or ({}, {"step": 0})
+        self.step = facts["step"]
+        if self.step > job.steps:
+            raise UserError(f"steps={job.steps} is fewer than the {self.step} that this run has done")
+        if facts.get("inputs", plan.facts.get("inputs")) != plan.facts.get("inputs"):
+            raise UserError(f"the input file has changed since {directory} was trained on it")
+        run_directory.describe(directory, job, plan.device)
+        wanted = len(runs) * (3 if plan.uses_spare_cores else 1)
+        cores = cleanup.enter_context(workers.claimed_cores(wanted, job.workers))
+        self.stack = Stack(plan, job.algo, runs, cores, cleanup)
+        last = {
+            name.removeprefix("last/"): state.pop(name) for name in list(state) if name.startswith("last/")
+        }
+        if state:
+            self.stack.restore(state, self.step)
+        self.logbook = Logbook(directory, runs, job.log.tensorboard_runs)
+        (directory / "summary.json").unlink(missing_ok=True)
+        self.logbook.open(self.step, facts, last)
+        self.timings: dict[str, float] = {}
+
+    def log(self, reports: Sequence[Report]) -> None:
+        for report in reports:
+            self.logbook.add(report, self.timings)
+        self.logbook.flush()
+
+    def checkpoint(self) -> None:
+        self.log(self.stack.flush())
+        state, facts = self.stack.state(), self.logbook.mark()
+        last = {f"last/{name}": values for name, values in self.logbook.last.items()}
+        facts |= {"step": self.step, "inputs": self.plan.facts.get("inputs")}
+        storage.save(
+            self.directory / storage.CHECKPOINT, state | last, facts, self.directory / storage.PREVIOUS
+        )
+        policy = {name.removeprefix("policy/"): a for name, a in state.items() if name.startswith("policy/")}
+        storage.save(
+            self.directory / storage.POLICY, policy, self.plan.policy | {"failures": facts["failures"]}
+        )
+
+    def _score(self) -> str:
+        values = self.logbook.last.get(self.plan.curve, np.zeros(0))
+        values = values[np.isfinite(values)]
+        return f"{self.plan.curve} {np.median(values):.4g}" if values.size else ""
+
+    def learn(self, signals: Signals, bar: tqdm) -> None:
+        job, every = self.job, self.job.log.every
+        assert every is not None
+        stride, saved, reports = 100, time.monotonic(), list[Report]()
+        while self.step < job.steps and not all(self.logbook.failures):
+            began, until = time.monotonic(), min(self.step + stride, job.steps)
+            pending = self.stack.advance(_stops(self.step, until, every, job.steps))
+            self.log(reports)  # while the learners work
+            reports, seconds = pending(), max(time.monotonic() - began, 1e-6)
+            done, self.step = until - self.step, until
+            self.timings = {"speed/steps_per_second": done * len(self.logbook.runs) / seconds}
+            aim = min(STRIDE_SECONDS, job.log.checkpoint_seconds)
+            stride = max(10, int(done * min(8, aim / seconds)))
+            bar.set_postfix_str(self._score(), refresh=False)
+            bar.update(done)
+            stopping = bool(signals.held)
+            if self.step < job.steps and (stopping or time.monotonic() - saved > job.log.checkpoint_seconds):
+                self.log(reports)
+                self.checkpoint()
+                saved, reports = time.monotonic(), []
+                if stopping:
+                    bar.write(f"Saved step {self.step:,}. Continue with resume={self.directory}", sys.stderr)
+                    signals.deliver()
+        self.log(reports)
+        self.checkpoint()
+        signals.deliver()
+
+    def finish(self) -> dict[str, Any]:
+        outcome = self.stack.finish()
+        self.log([Report(self.step, outcome.metrics, [])])
+        result = summary.summarize(self.job, self.plan, self.logbook, outcome, self.step)
+        storage.write_atomically(self.directory / "summary.json", msgspec.json.encode(result))
+        return result
+
+
+def _painter() -> Any:
+    from deeprl.report.figures import Painter
+
+    return Painter()
+
+
+def train(job: Job, plan: Plan, directory: Path, resuming: bool = False) -> dict[str, Any]:
+    """Train, or continue to, in `directory`. Returns what `summary.json` holds."""
+    check_memory(job, plan)
+    with ExitStack() as cleanup:
+        cleanup.enter_context(threadpool_limits(1))
+        painter = workers.start(cleanup, _painter, aside=workers.can_fork())
+        signals = Signals()
+        with signals.holding():
+            training = Training(job, plan, directory, resuming, cleanup)
+            quiet = not job.log.progress
+            refresh = 0.1 if sys.stderr.isatty() else 5
+            with tqdm(
+                total=job.steps,
+                initial=training.step,
+                unit="step",
+                unit_scale=True,
+                disable=quiet,
+                mininterval=refresh,
+            ) as bar:
+                training.learn(signals, bar)
+        result = training.finish()
+        drawn = painter.submit("draw_run", directory, plan.curve, job.env.id or job.env.name)
+        table = summary.table(job, plan, result, directory)
+        drawn()
+    if not quiet:
+        print(table)
+    return result

@@ -1,0 +1,74 @@
+"""Saved policies."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from deeprl import settings
+from deeprl.data.spaces import Codec
+from deeprl.errors import UserError
+from deeprl.runs import storage
+
+if TYPE_CHECKING:
+    from deeprl.nn.actor import Actor
+
+
+class SavedPolicy:
+    """Maps the environment's own observation to its own greedy action.
+
+    A tabular policy has a `table`; for an MDP with named states, it also takes a state's name, and
+    then returns the action's. Any other has an `actor`.
+    """
+
+    def __init__(self, directory: str | Path, run: int = 0) -> None:
+        path = Path(directory, storage.POLICY)
+        if not path.is_file():
+            raise UserError(
+                f"{directory} holds no {storage.POLICY}: is it a run directory, with a checkpoint?"
+            )
+        arrays, self.facts = storage.load(path)
+        failures = self.facts["failures"]
+        if not 0 <= run < len(failures):
+            raise UserError(f"{directory} has runs 0 to {len(failures) - 1}, and no run {run}")
+        if failures[run] is not None:
+            raise UserError(
+                f"run {run} of {directory} diverged by step {failures[run][0]}: {failures[run][1]}"
+            )
+        self.codec = Codec.from_json(self.facts["spaces"])
+        self.table = arrays["table"][run] if "table" in arrays else None
+        self.actor = (
+            None if "table" in arrays else self._actor({k: a[run : run + 1] for k, a in arrays.items()})
+        )
+        self._states = {name: k for k, name in enumerate(self.facts.get("states", ()))}
+
+    def _actor(self, arrays: dict[str, np.ndarray]) -> "Actor":
+        import torch
+
+        from deeprl.nn.actor import Actor, Spec
+
+        features = torch.tensor(arrays["features"]) if "features" in arrays else None
+        spec = Spec(
+            self.codec.observations, self.codec.actions, self.codec.discrete, 0.0, actor_features=features
+        )
+        actor = Actor(msgspec.convert(self.facts["actor"], settings.Actor), spec, [0])
+        actor.load(arrays)
+        return actor
+
+    def __call__(self, observation: Any) -> Any:
+        codec = self.codec
+        if self.table is not None:
+            named = isinstance(observation, str)
+            if named and observation not in self._states:
+                raise UserError(f"the MDP has no state named {observation!r}")
+            action = int(self.table[self._states[observation] if named else codec.state(observation)])
+            return None if action < 0 else self.facts["actions"][action] if named else action + codec.start
+        import torch
+
+        assert self.actor is not None
+        flat = codec.flatten(observation).astype(np.float32)
+        if flat.size != codec.observations or not np.isfinite(flat).all():
+            raise UserError(f"the policy takes one finite observation of {codec.observation_space}")
+        own = codec.to_env(self.actor.act_on(torch.from_numpy(flat).view(1, 1, -1)).greedy()[0].numpy())[0]
+        return int(own) if codec.discrete else own

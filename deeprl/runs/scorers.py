@@ -1,0 +1,149 @@
+"""How a PyTorch learner's policy is scored: in a simulator, exactly, or not at all."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from deeprl import settings
+from deeprl.agents.base import Agent
+from deeprl.agents.weightings import Emphasis
+from deeprl.data.behaviors import Behavior
+from deeprl.data.task import Task
+from deeprl.nn.actor import Actor
+from deeprl.nn.distributions import Categorical
+from deeprl.runs import workers
+from deeprl.runs.episodes import Episodes
+from deeprl.runs.learner import Metrics, Outcome
+from deeprl.runs.stack import joined
+
+
+class Scorer:
+    def measure(self) -> Callable[[], Metrics]:
+        return dict
+
+    def finish(self) -> Outcome:
+        return Outcome()
+
+
+class Judge:
+    """Plays the episodes for some of the runs, with its own copy of the actor."""
+
+    def __init__(
+        self,
+        task: Task,
+        behavior: Behavior,
+        limit: int,
+        log: settings.Log,
+        seeds: Sequence[int],
+        actor: Callable[[], Actor],
+    ) -> None:
+        self.actor, self.curve = actor(), Episodes.own(task, behavior, limit, seeds, log.episodes)
+        self.benchmark = partial(
+            Episodes.benchmark, replace(task, fast=False), behavior, limit, count=log.final_episodes
+        )
+        self.close = self.curve.close
+
+    def score(self, policy: dict[str, ndarray], final: bool) -> Metrics:
+        self.actor.load(policy)
+        if not final:
+            return {f"eval/{name}": x.mean(1) for name, x in self.curve.scores(self.actor).items()}
+        with closing(self.benchmark(self.curve.runs)) as episodes:
+            return {f"final/{name}": x.mean(1) for name, x in episodes.scores(self.actor).items()}
+
+    def reference(self) -> dict[str, float]:
+        with closing(self.benchmark(1)) as episodes:
+            return {f"final/{name}": float(x.mean()) for name, x in episodes.behavior_scores().items()}
+
+
+class InSimulator(Scorer):
+    def __init__(
+        self,
+        task: Task,
+        behavior: Behavior,
+        label: str,
+        limit: int,
+        log: settings.Log,
+        actor: Actor,
+        copy_actor: Callable[[slice], Actor],
+        seeds: Sequence[int],
+        spare: int,
+        cleanup: ExitStack,
+    ) -> None:
+        self.actor, self.label, self.slices = actor, label, workers.shares(len(seeds), spare)
+        self.workers = [
+            workers.start(
+                cleanup,
+                partial(Judge, task, behavior, limit, log, seeds[part], partial(copy_actor, part)),
+                spare > 0,
+            )
+            for part in self.slices
+        ]
+        self.reference = self.workers[0].submit("reference")
+
+    def measure(self, final: bool = False) -> Callable[[], Metrics]:
+        policy = self.actor.arrays()
+        results = [
+            worker.submit("score", {name: array[part] for name, array in policy.items()}, final)
+            for worker, part in zip(self.workers, self.slices)
+        ]
+        return lambda: joined([result() for result in results])
+
+    def finish(self) -> Outcome:
+        return Outcome(self.measure(final=True)(), references={self.label: self.reference()})
+
+
+class Exactly(Scorer):
+    """On a finite problem. `eval/return` is the greedy policy's discounted value from the start."""
+
+    def __init__(self, task: Task, agent: Agent, reward_scale: torch.Tensor) -> None:
+        assert task.problem is not None
+        self.task, self.problem, self.agent, self.reward_scale = task, task.problem, agent, reward_scale
+        self.states = torch.eye(self.problem.mdp.states, device=agent.actor.net.flat.device).expand(
+            agent.runs, -1, -1
+        )
+
+    @torch.no_grad()
+    def _tables(self) -> dict[str, ndarray]:
+        pi, grid = self.agent.actor(self.states), self.problem.action_grid
+        if isinstance(pi, Categorical):
+            logits = pi.logits.double()
+        else:
+            assert grid is not None
+            points = torch.as_tensor(self.task.codec.from_env(grid)[:, 0], device=pi.mean.device)
+            logits = -0.5 * ((points - pi.mean) / pi.std).square()
+        logits = logits.nan_to_num(0, 0, 0).cpu()
+        tables = {
+            "probabilities": logits.softmax(-1),
+            "policy": logits.argmax(-1),
+            "values": (self.agent.state_values(self.states).cpu() * self.reward_scale)[..., 0],
+        }
+        if isinstance(weighting := getattr(self.agent, "weighting", None), Emphasis):
+            interest = torch.tensor(
+                self.problem.interest[:, None], dtype=torch.float32, device=self.states.device
+            )
+            tables["emphasis"] = weighting.emphasis(self.states, interest)[..., 0].cpu()
+        return {name: table.numpy() for name, table in tables.items()}
+
+    def _scores(self, greedy: ndarray, pi: ndarray) -> Metrics:
+        returns = self.problem.values(greedy) @ self.problem.mdp.start
+        return {"eval/return": returns, "eval/objective": self.problem.objective(pi)}
+
+    def measure(self) -> Callable[[], Metrics]:
+        tables, problem = self._tables(), self.problem
+        greedy = (tables["policy"][..., None] == np.arange(problem.mdp.actions)).astype(float)
+        pi = tables["probabilities"] if self.agent.actor.config.stochastic else greedy
+        metrics = self._scores(greedy, pi) | {"error/value": problem.value_error(tables["values"], pi)}
+        if "emphasis" in tables:
+            metrics["error/emphasis"] = problem.emphasis_error(tables["emphasis"], pi)
+        return lambda: metrics
+
+    def finish(self) -> Outcome:
+        tables, mu = self._tables(), self.problem.behavior
+        del tables["probabilities"]
+        reference = {name: float(value) for name, value in self._scores(mu, mu).items()}
+        return Outcome(details=tables, references={"behaviour policy": reference})

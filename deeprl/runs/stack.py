@@ -1,0 +1,93 @@
+"""All of a job's runs as one learner, split over the cores."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from deeprl.errors import Failure
+from deeprl.runs import grid, workers
+from deeprl.runs.learner import Metrics, Outcome, Plan
+
+
+class Report(NamedTuple):
+    step: int
+    metrics: Metrics
+    failures: list[Failure | None]
+
+
+def joined(parts: Sequence[Mapping[str, ndarray]]) -> dict[str, ndarray]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+class Shard:
+    """Some of the runs. With spare cores, a measurement is collected only when the next one starts."""
+
+    def __init__(self, plan: Plan, algo: Any, runs: Sequence[grid.Run], spare: int) -> None:
+        self.learner = learner = plan.make(grid.for_runs(algo, runs), [run.seed for run in runs], spare)
+        self.state, self.restore, self.finish, self.close = (
+            learner.state,
+            learner.restore,
+            learner.finish,
+            learner.close,
+        )
+        self.lag = int(spare > 0)
+        self.pending: list[tuple[int, Callable[[], Metrics], list[Failure | None]]] = []
+
+    def advance(self, steps: Sequence[tuple[int, bool]]) -> list[Report]:
+        """Train to each step in turn, measuring where its flag is set."""
+        for step, measure in steps:
+            self.learner.advance(step)
+            if measure:
+                self.pending.append((step, self.learner.measure(), list(self.learner.failures())))
+        return self.flush(self.lag)
+
+    def flush(self, keep: int = 0) -> list[Report]:
+        due = [self.pending.pop(0) for _ in range(len(self.pending) - keep)]
+        return [Report(step, metrics(), failures) for step, metrics, failures in due]
+
+
+class Stack:
+    def __init__(
+        self, plan: Plan, algo: Any, runs: Sequence[grid.Run], cores: int, cleanup: ExitStack
+    ) -> None:
+        self.slices = workers.shares(len(runs), cores if plan.device == "cpu" else 1)
+        spare = cores // len(self.slices) - 1
+        self.workers = [
+            workers.start(cleanup, partial(Shard, plan, algo, runs[part], spare), aside=len(self.slices) > 1)
+            for part in self.slices
+        ]
+
+    def _everywhere(self, method: str, *arguments: Any) -> Callable[[], list[Any]]:
+        results = [worker.submit(method, *arguments) for worker in self.workers]
+        return lambda: [result() for result in results]
+
+    def _reports(self, method: str, *arguments: Any) -> Callable[[], list[Report]]:
+        results = self._everywhere(method, *arguments)
+        return lambda: [
+            Report(parts[0].step, joined([p.metrics for p in parts]), [f for p in parts for f in p.failures])
+            for parts in zip(*results())
+        ]
+
+    def advance(self, steps: Sequence[tuple[int, bool]]) -> Callable[[], list[Report]]:
+        return self._reports("advance", steps)
+
+    def flush(self) -> list[Report]:
+        return self._reports("flush")()
+
+    def state(self) -> dict[str, ndarray]:
+        return joined(self._everywhere("state")())
+
+    def restore(self, state: Mapping[str, ndarray], step: int) -> None:
+        shares = [{name: array[part] for name, array in state.items()} for part in self.slices]
+        for result in [worker.submit("restore", share, step) for worker, share in zip(self.workers, shares)]:
+            result()
+
+    def finish(self) -> Outcome:
+        parts = self._everywhere("finish")()
+        return Outcome(
+            joined([p.metrics for p in parts]), joined([p.details for p in parts]), parts[0].references
+        )

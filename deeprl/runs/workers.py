@@ -1,0 +1,148 @@
+"""Objects hosted on other cores, and the sharing of cores between jobs.
+
+Workers are forked, so they start at once and can use a notebook's lambdas. Forking is safe only on
+Linux; elsewhere everything runs in the one process.
+"""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+from deeprl.errors import UserError
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)]
+_PR_SET_PDEATHSIG = 1
+
+
+def can_fork() -> bool:
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
+
+
+def try_lock(path: Path, stack: ExitStack) -> bool:
+    """Lock a file or directory until `stack` closes or the process dies. False if another holds it."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    handle = os.open(path, os.O_RDONLY | (0 if path.is_dir() else os.O_CREAT), 0o600)
+    stack.callback(os.close, handle)
+    with suppress(OSError):  # some network file systems have no locks
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
+
+
+@contextmanager
+def claimed_cores(wanted: int, forced: int | None) -> Iterator[int]:
+    """Up to `wanted` of the cores that no other job of this user has claimed, and at least one."""
+    if not can_fork():
+        yield 1
+        return
+    folder = Path(tempfile.gettempdir(), f"deeprl-cores-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    with ExitStack() as stack:
+        held = 0
+        for core in sorted(os.sched_getaffinity(0)):
+            if held < min(wanted, forced or wanted):
+                held += try_lock(folder / str(core), stack)
+        yield min(wanted, forced) if forced else max(held, 1)
+
+
+def _serve(make: Callable[[], Any], pipe: Connection, parent: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+    for number in STOP_SIGNALS:  # the parent checkpoints first, then stops its workers
+        signal.signal(number, signal.SIG_IGN)
+    # Threads drain and fill the pipe, so that neither side ever blocks the other.
+    requests: SimpleQueue[tuple[str, tuple]] = SimpleQueue()
+    Thread(target=lambda: deque(map(requests.put, iter(pipe.recv, None)), 0), daemon=True).start()
+    sender, host = ThreadPoolExecutor(1), None
+    try:
+        host = make()
+        while True:
+            method, arguments = requests.get()
+            sender.submit(pipe.send, (getattr(host, method)(*arguments), None))
+    except BaseException as error:
+        expected = isinstance(error, UserError | OSError)
+        reply = error if expected else RuntimeError(f"a worker failed:\n{traceback.format_exc()}")
+        sender.submit(pipe.send, (None, reply))
+        signal.pause()
+
+
+class Worker:
+    """Hosts `make()`, in a process of its own if `aside`. Calls are answered in order."""
+
+    def __init__(self, make: Callable[[], Any], aside: bool) -> None:
+        self.host = None if aside else make()
+        self.waiting: deque[list[Any]] = deque()
+        if aside:
+            context = multiprocessing.get_context("fork")
+            self.pipe, other_end = context.Pipe()
+            self.process = context.Process(target=_serve, args=(make, other_end, os.getpid()))
+            self.process.start()
+            other_end.close()
+
+    def submit(self, method: str, *arguments: Any) -> Callable[[], Any]:
+        """Start a call, and return a function that waits for its result."""
+        if self.host is not None:
+            value = getattr(self.host, method)(*arguments)
+            return lambda: value
+        slot: list[Any] = []
+        self.waiting.append(slot)
+        with suppress(BrokenPipeError):  # reported when the result is asked for
+            self.pipe.send((method, arguments))
+
+        def result() -> Any:
+            while not slot:
+                try:
+                    value, error = self.pipe.recv()
+                except (EOFError, ConnectionError):
+                    raise ChildProcessError(
+                        "a worker process died; did the machine run out of memory?"
+                    ) from None
+                if error is not None:
+                    raise error
+                self.waiting.popleft().append(value)
+            return slot[0]
+
+        return result
+
+    def close(self, cleanly: bool) -> None:
+        """Only a clean close waits for another process to release its environments."""
+        try:
+            if cleanly or self.host is not None:
+                self.submit("close")()
+        finally:
+            if self.host is None:
+                self.process.kill()
+                self.process.join()
+                self.pipe.close()
+
+
+def start(stack: ExitStack, make: Callable[[], Any], aside: bool) -> Worker:
+    """A worker that ends when `stack` closes."""
+    worker = Worker(make, aside)
+    stack.push(lambda error, *_: worker.close(cleanly=error is None))
+    return worker
+
+
+def shares(count: int, parts: int) -> list[slice]:
+    """Split `count` runs as evenly as can be, into at most `parts` slices."""
+    parts = max(1, min(parts, count))
+    return [slice(count * k // parts, count * (k + 1) // parts) for k in range(parts)]

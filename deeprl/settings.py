@@ -1,0 +1,225 @@
+"""Typed settings: what `conf/` is converted to, once, before any work starts.
+
+The values live in `conf/`; this file holds their types and ranges. It imports nothing heavy, so a
+bad config is refused at once.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=1, le=10**15)]
+Index = Annotated[int, Meta(ge=0, le=10**15)]
+Positive = Annotated[float, Meta(gt=0, le=1e300)]
+Size = Annotated[float, Meta(ge=0, le=1e300)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+# A list in one of these places is a grid: every combination is trained, in one stack.
+SizeGrid = Size | Annotated[list[Size], Meta(min_length=1)]
+FractionGrid = Fraction | Annotated[list[Fraction], Meta(min_length=1)]
+
+
+class Base(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Env(Base):
+    name: str
+    kind: Literal["gym", "problem", "continuous_problem", "mdp", "log"]
+    discount: Fraction | None = None
+    interest: str | None = None
+    # Gymnasium tasks; for a log, the task that scores the policy.
+    id: str | None = None
+    kwargs: dict[str, Any] = {}
+    max_episode_steps: Count | None = None
+    action_type: Literal["box", "discrete"] | None = None
+    fast: bool = True
+    # Finite problems, MDP files and logs: `target` builds one from `options`.
+    target: str | None = None
+    options: dict[str, Any] = {}
+    baselines: str | None = None
+    restart: Count | None = None
+
+
+class Behavior(Base):
+    name: Literal["default", "uniform", "gaussian", "saved", "online"]
+    mean: float | tuple[float, ...] = 0.0
+    std: Positive = 0.1
+    epsilon: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    path: str | None = None
+    run: Index = 0
+
+
+class Schedule(Base):
+    lr: SizeGrid
+    schedule: Literal["constant", "linear", "polynomial"] = "constant"
+    hold: Annotated[float, Meta(ge=0, lt=1)] = 0.5
+    scale: Positive = 1000.0
+    power: Size = 1.0
+
+
+class Network(Schedule, kw_only=True):
+    """One network, with its own optimiser and timescale."""
+
+    hidden: tuple[Count, ...]
+    activation: Literal["relu", "silu", "tanh"]
+    layer_norm: bool
+    last_scale: Size
+    optimizer: Literal["sgd", "rmsprop", "adam", "muon"]
+    weight_decay: SizeGrid
+
+
+class Actor(Network, kw_only=True):
+    columns: tuple[Index, ...] | None = None
+    bias: tuple[float, ...] | None = None
+    stochastic: bool = True
+    std: Positive = 0.1
+    learn_std: bool = False
+    truncated: bool = True
+    entropy: SizeGrid = 0.0
+    saturation: SizeGrid = 0.0
+    trust: Positive | None = None
+
+
+class Estimator(Network, kw_only=True):
+    """A network that bootstraps from itself, or from a target copy if the rule is semi-gradient."""
+
+    rule: Literal["gradient_td", "corrected_td", "semi_gradient"] = "semi_gradient"
+    ridge: SizeGrid = 0.0
+    h_penalty: SizeGrid = 0.0
+    target_rate: FractionGrid = 1.0
+    target_every: Count = 1
+
+
+class Critic(Estimator, kw_only=True):
+    kind: Literal["action", "state"] = "action"
+    twin: bool = False
+    quadratic: bool = False
+    centering: FractionGrid = 0.0
+    max_rho: Positive = 1.0
+    max_actor_rho: Positive = 2.0
+
+
+class Emphasis(Estimator, kw_only=True):
+    link: Literal["floor", "softplus", "linear"]
+    every_batch: bool
+
+
+class Weighting(Base):
+    """The weight on the actor's update. `target` names the class; the rest is for its use."""
+
+    target: str
+    discount: Fraction | None = None
+    width: Positive | None = None
+    normalize: bool = False
+    lam: FractionGrid = 1.0
+    window: Count = 16
+
+
+class Algo(Base, tag_field="family"):
+    name: str
+
+
+class Neural(Algo):
+    """Learners on the PyTorch engine. `agent` names the class."""
+
+    agent: str
+    envs: Count
+    warmup: Count
+    steps_per_update: Positive
+    batch_size: Count
+    replayed_batches: Count
+    fresh_batch: bool
+    standardize: bool
+    actor: Actor
+    critic: Critic
+
+
+class ActorCritic(Neural, tag="actor_critic"):
+    time_limit_is_terminal: bool
+    max_critic_norm: Positive | None
+    weighting: Weighting
+    emphasis: Emphasis | None = None
+
+
+class TD3(Neural, tag="td3"):
+    target_std: Size
+    target_clip: Size
+
+
+class DeepBounded(Neural, tag="deep_bounded"):
+    pass
+
+
+class Linear(Algo, tag="linear"):
+    """Streaming learners on linear features. `rule` names the step function."""
+
+    rule: str
+    learns: tuple[Literal["trace", "emphasis", "v", "q", "policy"], ...]
+    lr: SizeGrid = 0.0
+    emphasis_lr: SizeGrid = 0.0
+    actor_lr: SizeGrid = 0.0
+    scale: Positive = 1000.0
+    power: Size = 0.0
+    actor_power: Size = 0.0
+    ridge: SizeGrid = 0.0
+    h_penalty: SizeGrid = 0.0
+    lam: FractionGrid = 1.0
+    radius: SizeGrid = 0.0
+    averaging: Size | None = None
+    init_std: Size = 1.0
+
+
+class StepSize(Base):
+    """log(k)/k, or lr · (1 + (k − 1)/scale)^−power, where k counts steps or visits from 1."""
+
+    schedule: Literal["log", "polynomial"]
+    by: Literal["step", "visit"]
+    lr: SizeGrid
+    scale: Positive | None
+    power: SizeGrid
+
+
+class Exploration(Base):
+    rule: Literal["geometric", "algebraic", "boltzmann"]
+    by: Literal["step", "visit"]
+    among: Literal["all", "others"]
+    epsilon: FractionGrid
+    decay: FractionGrid
+    scale: Positive
+    power: SizeGrid
+    temperature: Positive
+
+
+class Tabular(Algo, tag="tabular"):
+    rule: str
+    critic: StepSize
+    explore: Exploration
+    eta: Annotated[float, Meta(gt=0, lt=1)]
+    averaging: Size | None
+    actor: StepSize | None = None
+    greedy_critic: bool = False
+    bound: Positive | None = None
+
+
+class Log(Base):
+    every: Count | None
+    points: Count
+    episodes: Count
+    final_episodes: Count
+    tensorboard_runs: Index
+    checkpoint_seconds: Size
+    progress: bool
+
+
+class Job(Base):
+    algo: ActorCritic | TD3 | DeepBounded | Linear | Tabular
+    env: Env
+    behavior: Behavior
+    recipe: str
+    network: str
+    seed: Index
+    runs: Count
+    steps: Count
+    device: Literal["auto", "cpu", "cuda"]
+    workers: Count | None
+    log: Log

@@ -1,0 +1,40 @@
+"""Solve an MDP file exactly."""
+
+import argparse
+from pathlib import Path
+
+from deeprl.errors import UserError, one_line_errors
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m deeprl.solve", description=__doc__)
+    parser.add_argument("file", help="an .npz, or a table: state,action,next_state,probability,reward[,time]")
+    criterion = parser.add_mutually_exclusive_group(required=True)
+    criterion.add_argument("--discount", type=float, help="for each step, or each unit of time")
+    criterion.add_argument("--average", action="store_true", help="maximise reward per unit of time")
+    parser.add_argument("--minimize", action="store_true", help="the rewards are costs")
+    parser.add_argument("--method", choices=("policy", "value"), default="policy", help="which iteration")
+    parser.add_argument("--out", type=Path, help="write every state's action and value to this CSV")
+    args = parser.parse_args()
+
+    from deeprl.finite import files, listing, optimal
+
+    if args.out and args.out.exists() and args.out.samefile(args.file):
+        raise UserError("--out names the input file")
+    mdp = files.read_mdp(args.file, args.discount, args.average, args.minimize)
+    best = (optimal.policy_iteration if args.method == "policy" else optimal.value_iteration)(mdp)
+    columns = {
+        "action": listing.action_names(mdp, best.policy.tolist()),
+        "value": (mdp.sign * best.values + 0.0).tolist(),
+    }
+    print(listing.listing(mdp, columns, args.out, shown=100))
+    if best.gain is not None:
+        print(f"Gain {mdp.sign * best.gain:.7g} per unit of time; values are relative to the first state's")
+    print(
+        f"Bellman residual {best.residual:.1e}, after {best.iterations} iterations of {args.method} iteration"
+    )
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        main()
