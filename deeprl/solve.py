@@ -27,7 +27,7 @@ def main() -> None:
         "action": listing.action_names(mdp, best.policy.tolist()),
         "value": (mdp.sign * best.values + 0.0).tolist(),
     }
-    print(listing.listing(mdp, columns, args.out, shown=100))
+    print(listing.listing(mdp, columns, args.out, range(min(100, mdp.states))))
     if best.gain is not None:
         print(f"Gain {mdp.sign * best.gain:.7g} per unit of time; values are relative to the first state's")
     print(

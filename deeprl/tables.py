@@ -79,6 +79,13 @@ class Table:
         self.refuse(~np.isfinite(array), column, "is not a finite number")
         return array
 
+    def is_whole(self, column: str) -> bool:
+        """Whether the cells are written as integers, with no decimal mark."""
+        cells = self.frame[column]
+        return (
+            not cells.str.contains("[.,]").any() if cells.dtype == pl.String else not cells.dtype.is_float()
+        )
+
     def _spelled_numbers(self, column: str) -> pl.Series:
         text = self.frame[column].str.strip_chars().str.to_lowercase().str.replace("−", "-")
         commas = text.str.contains(",", literal=True)

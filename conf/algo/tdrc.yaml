@@ -3,5 +3,5 @@ defaults: [base/linear, _self_]
 algo:
   name: tdrc
   learns: [v]
-  lr: 0.005
+  lr: 0.001
   h_penalty: 1.0

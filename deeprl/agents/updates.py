@@ -78,7 +78,7 @@ class Updater:
         visible = np.array([self.visible(u) for u in numbers])[:, None]
         replayed = self.config.batch_size * self.config.replayed_batches
         columns = 0 if self.config.critic.kind == "state" else spec.action_columns
-        index = np.empty((BLOCK, len(self.seeds), sum(self.sizes)), np.int64)
+        index: np.ndarray = np.empty((BLOCK, len(self.seeds), sum(self.sizes)), np.int64)
         noise = np.empty((BLOCK, len(self.seeds), sum(self.sizes) + self.sizes[-1], columns), np.float32)
         for run, seed in enumerate(self.seeds):
             rng = generator(seed, "update", block)
@@ -91,7 +91,7 @@ class Updater:
             table = np.array([step_size(optimizer.schedule, u, self.updates) for u in numbers], np.float32)
             table = table.reshape(BLOCK, -1, 1, 1)
             rates.append(table.repeat(len(optimizer.lr) // table.shape[1], 1))
-        return list(zip(*(to_device(array, self.device).unbind() for array in (index, noise, *rates))))
+        return list(zip(*(to_device(array, self.device).unbind() for array in [index, noise, *rates])))
 
     def _update(self, index: Tensor, noise: Tensor, *rates: Tensor) -> Samples:
         for optimizer, rate in zip(self.optimizers.values(), rates):

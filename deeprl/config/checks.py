@@ -2,7 +2,7 @@
 
 import re
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import yaml
@@ -12,9 +12,7 @@ from deeprl.config.compose import CONF, choices
 from deeprl.errors import UserError
 from deeprl.settings import Job
 
-T = TypeVar("T")
-
-KINDS = {
+KINDS: dict[type, tuple[str, ...]] = {
     settings.ActorCritic: ("gym", "problem", "continuous_problem", "log"),
     settings.TD3: ("gym", "continuous_problem", "log"),
     settings.DeepBounded: ("gym", "problem"),
@@ -23,7 +21,7 @@ KINDS = {
 }
 
 
-def convert(data: Any, kind: type[T], prefix: str = "") -> T:
+def convert(data: Any, kind: Any, prefix: str = "") -> Any:
     """`msgspec.convert`, with the offending key and value in the message."""
     try:
         return msgspec.convert(data, kind, strict=False)

@@ -13,7 +13,7 @@ from deeprl import settings
 from deeprl.config import objects
 from deeprl.data import behaviors
 from deeprl.data.behaviors import Behavior
-from deeprl.data.replay import Layout
+from deeprl.data.layout import Layout
 from deeprl.data.spaces import Codec
 from deeprl.data.task import Task
 from deeprl.errors import UserError
@@ -120,7 +120,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
 
         source: sources.Source
         if log is not None:
-            source = sources.Logged(log.replay, log.scaler, log.reward_scale, agent.actor)
+            source = sources.Logged(log.data.replay, log.data.scaler, log.data.reward_scale, agent.actor)
         else:
             assert task is not None and behavior is not None
             source = sources.Simulated(job, task, behavior, agent.actor, copy_actor, seeds, spare, cleanup)
@@ -131,7 +131,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
             )
         elif task is not None:
             scorer = scorers.Exactly(task, agent, source.reward_scale)
-        return NeuralLearner(algo, job.steps, seeds, agent, source, scorer, cleanup, log and log.count)
+        return NeuralLearner(algo, job.steps, seeds, agent, source, scorer, cleanup, log.data.count if log else None)
 
     per_run = _network_bytes(algo, codec)
     if log is None:
@@ -140,7 +140,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
     if task is not None and simulated:
         per_run += BYTES_PER_SIMULATOR * (2 + (not task.fast) * (algo.envs + 2))
         notes += limit_notes(task, limit)
-    columns = (
+    columns: tuple[str, ...] = (
         ("final/return", "final/objective") if simulated else ("eval/objective", "eval/return", "error/value")
     )
     if task is None:
@@ -151,7 +151,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
         curve="eval/return" if simulated else columns[0],
         columns=columns,
         maximize=task is not None,
-        policy={"spaces": codec.to_json(), "actor": msgspec.to_builtins(algo.actor)},
+        policy={"spaces": codec.to_json(), "actor": msgspec.to_builtins(algo.actor), **facts},
         bytes_per_run=per_run,
         shared_bytes=5e8,
         device=device,

@@ -62,10 +62,14 @@ def default_discount(time_limit: int | None) -> float:
     return 0.99 if time_limit is None else min(0.99, max(0.9, 1 - 3 / time_limit))
 
 
+def interest(env: settings.Env, functions: Functions) -> Callable[[Any], Any] | None:
+    return functions.interest or (resolve(env.interest, "env.interest") if env.interest else None)
+
+
 def task(env: settings.Env, functions: Functions) -> "Task":
     from deeprl.data.task import Task, gym_factory
 
-    interest = functions.interest or (resolve(env.interest, "env.interest") if env.interest else None)
+    weights = interest(env, functions)
     if env.kind not in ("gym", "log"):
         from dataclasses import replace
 
@@ -75,13 +79,13 @@ def task(env: settings.Env, functions: Functions) -> "Task":
 
         made = finite(env)
         problem = None if env.kind == "mdp" else made
-        built = Task(partial(FiniteEnv, made), float(env.discount or 0), interest, problem)
-        if problem is not None and interest is not None:
+        built = Task(partial(FiniteEnv, made), float(env.discount or 0), weights, problem)
+        if problem is not None and weights is not None:
             built.problem = replace(problem, interest=built.interest_in(np.eye(problem.mdp.states)))
         return built
     if functions.factory is None and env.id == FROM_PYTHON:
         resolve(env.id, "env")
     fast = env.fast and env.id in ("Reacher-v4", "Reacher-v5") and not env.kwargs
-    built = Task(gym_factory(env, functions.factory), 0.0, interest, fast=fast)
+    built = Task(gym_factory(env, functions.factory), 0.0, weights, fast=fast)
     built.discount = default_discount(built.time_limit) if env.discount is None else env.discount
     return built

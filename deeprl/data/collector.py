@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from deeprl import seeding
 from deeprl.data.behaviors import Behavior, noise
-from deeprl.data.replay import Layout
+from deeprl.data.layout import Layout
 from deeprl.data.simulators import simulators
 from deeprl.data.task import Task
 from deeprl.errors import Failure

@@ -93,7 +93,7 @@ class Codec:
         return sizes if len(sizes) == len(leaves) else None
 
     @cached_property
-    def _place_values(self) -> ndarray:
+    def place_values(self) -> ndarray:
         assert self.sizes is not None
         return np.concatenate(
             [np.arange(n) * math.prod(self.sizes[k + 1 :]) for k, n in enumerate(self.sizes)]
@@ -112,7 +112,18 @@ class Codec:
         return int(index)
 
     def states(self, flat: ndarray) -> ndarray:
-        return np.asarray(flat @ self._place_values).astype(np.int64)
+        return np.asarray(flat @ self.place_values).astype(np.int64)
+
+    def to_log(self, flat: ndarray) -> ndarray:
+        """A log holds a Discrete observation as its own number, and any other flattened."""
+        space = self.observation_space
+        return flat.argmax(1)[:, None] + space.start if isinstance(space, spaces.Discrete) else flat
+
+    def from_log(self, logged: ndarray) -> ndarray:
+        space = self.observation_space
+        if isinstance(space, spaces.Discrete):
+            return (logged == space.start + np.arange(space.n)).astype(np.float32)
+        return logged
 
     def to_env(self, actions: ndarray) -> ndarray:
         """(N, action_columns) to N of the environment's own actions, clipped to their bounds."""

@@ -39,6 +39,14 @@ def gym_factory(env: Env, factory: Factory | None = None, **extra: Any) -> Facto
     return make
 
 
+def interest_values(interest: Interest, obs: np.ndarray) -> np.ndarray:
+    flat = obs.reshape(-1, obs.shape[-1])
+    values = np.asarray(interest(flat), float).ravel()
+    if values.size != len(flat) or not (np.isfinite(values) & (values >= 0)).all():
+        raise UserError("env.interest must map (N, size) observations to N finite values, none negative")
+    return values.reshape(obs.shape[:-1])
+
+
 @dataclass
 class Task:
     """`interest` maps (N, size) flat observations to N weights. `fast` allows a compiled simulator."""
@@ -74,8 +82,4 @@ class Task:
         if self.interest is None:
             own = None if self.problem is None else self.problem.interest
             return np.ones(obs.shape[:-1]) if own is None else obs @ own
-        flat = obs.reshape(-1, obs.shape[-1])
-        values = np.asarray(self.interest(flat), float).ravel()
-        if values.size != len(flat) or not (np.isfinite(values) & (values >= 0)).all():
-            raise UserError("env.interest must map (N, size) observations to N finite values, none negative")
-        return values.reshape(obs.shape[:-1])
+        return interest_values(self.interest, obs)

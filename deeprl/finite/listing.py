@@ -4,27 +4,32 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from deeprl.finite.mdp import MDP
 from deeprl.finite.optimal import Solution
 from deeprl.text import aligned, write_csv
 
-SHOWN_STATES = 20
+SHOWN_STATES = 20  # the most visited, of those with a choice
 
 
 def action_names(mdp: MDP, policy: Sequence[int]) -> list[str]:
     return [mdp.action_names[action] if action >= 0 else "(terminal)" for action in policy]
 
 
-def listing(mdp: MDP, columns: dict[str, Sequence[Any]], path: Path | None, shown: int = SHOWN_STATES) -> str:
-    """The first `shown` states as text. All of them are written to `path`."""
+def listing(mdp: MDP, columns: dict[str, Sequence[Any]], path: Path | None, shown: Sequence[int]) -> str:
+    """The `shown` states as text. All of them are written to `path`."""
     header, rows = ["state", *columns], list(zip(mdp.state_names, *columns.values()))
     if path is not None:
         write_csv(path, header, rows)
     text = aligned(
-        [header, *([x if isinstance(x, str) else f"{x:.7g}" for x in row] for row in rows[:shown])]
+        [
+            header,
+            *([x if isinstance(x, str) else f"{x:.7g}" for x in row] for row in map(rows.__getitem__, shown)),
+        ]
     )
-    if len(rows) > shown:
-        text += f"\n... and {len(rows) - shown:,} more states" + (
+    if len(rows) > len(shown):
+        text += f"\n... and {len(rows) - len(shown):,} more states" + (
             f", in {path}" if path else " (--out saves them)"
         )
     return text
@@ -36,5 +41,8 @@ def describe_run(mdp: MDP, best: Solution, run: dict[str, Any], directory: Path)
         "optimal_action": action_names(mdp, best.policy.tolist()),
         "value": run["values"],
         "optimal_value": (mdp.sign * best.values + 0.0).tolist(),
+        "visits": run["visits"],
     }
-    return f"The policy of seed {run['seed']}:\n{listing(mdp, columns, directory / 'policy.csv')}"
+    decisions = np.array(run["visits"]) * (mdp.available.sum(1) > 1)
+    shown = sorted(np.argsort(-decisions, kind="stable")[:SHOWN_STATES].tolist())
+    return f"The policy of seed {run['seed']}:\n{listing(mdp, columns, directory / 'policy.csv', shown)}"

@@ -81,7 +81,7 @@ class MDP:
                 f"the probabilities of state {states[s]!r}, action {actions[a]!r} "
                 f"sum to {total[wrong[0]]:.6g}, not 1"
             )
-        live = total.reshape(len(states), -1).any(1)
+        live = total.reshape(len(states), -1).sum(1) > 0
         if not live.any():
             raise UserError("the MDP has no transitions")
         over = column(ends, bool) | ~live[successor]

@@ -137,7 +137,7 @@ def continuous_fork(discount: float = 1.0) -> Problem:
 def collision(discount: float = 0.9) -> Problem:
     """Ghiassian and Sutton's task. Each run draws six binary features a state, three of them on."""
     edges = [(s, 0, (s + 1) % 8, 1.0, s == 7, s == 7) for s in range(8)]
-    edges += [(s, 1, 0, 1.0, 0, True) for s in range(8)]
+    edges += [(s, 1, 0, 1.0, False, True) for s in range(8)]
     state, action, next_state, probability, reward, ends = zip(*edges)
     mdp = MDP.from_edges(
         [str(s) for s in range(1, 9)],

@@ -5,7 +5,6 @@ Sampling takes uniform noise from the caller, which keeps each run's random stre
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -20,13 +19,13 @@ class Categorical:
 
     logits: Tensor
 
-    @cached_property
+    @property
     def log_probs(self) -> Tensor:
         return self.logits.log_softmax(-1)
 
-    @cached_property
+    @property
     def probs(self) -> Tensor:
-        return self.log_probs.exp()
+        return self.logits.softmax(-1)
 
     def log_prob(self, action: Tensor) -> Tensor:
         return self.log_probs.gather(-1, action.long())

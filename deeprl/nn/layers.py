@@ -87,4 +87,6 @@ class MLP:
             x = torch.baddbmm(bias, x, weight)
             x = self.activation(F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x)
         weight, bias = self.layers[-1]
-        return torch.baddbmm(bias.mT, weight.mT, x.mT).mT  # BLAS is slow on a result with few columns
+        if bias.shape[-1] == 1:  # BLAS is slow on a result of one column
+            return (x * weight.mT).sum(-1, keepdim=True) + bias
+        return torch.baddbmm(bias, x, weight)

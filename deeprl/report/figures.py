@@ -20,8 +20,8 @@ def draw(axes: Any, bands: Mapping[str, Band], metric: str, lines: Mapping[str, 
         style = {"linestyle": ("-", "--", ":")[k // 10 % 3], "marker": "o" if len(band.steps) == 1 else ""}
         (line,) = axes.plot(band.steps, band.centre, label=label.replace("$", r"\$"), **style)
         axes.fill_between(band.steps, band.low, band.high, color=line.get_color(), alpha=0.18, linewidth=0)
-    for (label, level), style in zip((lines or {}).items(), ("--", ":", "-.") * 3):
-        axes.axhline(level, color="0.3", linestyle=style, linewidth=1, label=label)
+    for (label, level), dashes in zip((lines or {}).items(), ("--", ":", "-.") * 3):
+        axes.axhline(level, color="0.3", linestyle=dashes, linewidth=1, label=label)
     axes.set(xlabel="steps", ylabel=metric)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)

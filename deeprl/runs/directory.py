@@ -29,7 +29,7 @@ def refuse_if_occupied(directory: Path) -> None:
     """A first launch that was killed while writing its config has left nothing worth keeping."""
     if directory.is_dir() and any(path.name != f"{CONFIG}.partial" for path in directory.iterdir()):
         raise UserError(
-            f"{directory} is not empty: choose another hydra.run.dir, or continue a run with resume={directory}"
+            f"{directory} is not empty: choose another hydra.run.dir, or continue with resume={directory}"
         )
 
 

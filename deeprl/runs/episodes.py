@@ -43,6 +43,11 @@ def episode_limit(task: Task) -> int:
     return max(1000, 2 * length)
 
 
+def table_policy(task: Task, tables: ndarray) -> Policy:
+    """`tables` is (runs, states) action indices."""
+    return lambda obs, _: np.take_along_axis(tables, task.codec.states(obs), 1)[..., None]
+
+
 def limit_notes(task: Task, limit: int) -> list[str]:
     note = f"The environment declares no time limit, so episodes were cut at {limit:,} steps to score them"
     return [f"{note}; env.max_episode_steps sets one."] * (task.time_limit is None)

@@ -17,8 +17,10 @@ class ScoredLinear(Learner):
     def __init__(self, settings: Linear, problem: Problem, seeds: Sequence[int]) -> None:
         self.learns, self.problem = settings.learns, problem
         self.engine = LinearLearner(settings, problem, seeds)
-        self.advance = self.engine.advance  # type: ignore[method-assign]
         self.area = np.zeros((len(seeds), 2))  # the sum of the logged value errors, and their number
+
+    def advance(self, step: int) -> None:
+        self.engine.advance(step)
 
     def _policy(self) -> ndarray:
         if "policy" not in self.learns:

@@ -27,17 +27,15 @@ from deeprl.settings import Job
 STRIDE_SECONDS = 1.0  # how long the loop aims to leave the learners alone
 
 
-def check_memory(job: Job, plan: Plan) -> None:
-    runs = job.runs * math.prod(len(values) for _, values in grid.axes(job.algo))
-    needed, free = plan.shared_bytes + runs * plan.bytes_per_run, psutil.virtual_memory().available
-    if plan.device != "cpu":
+def require_memory(needed: float, work: str, device: str = "cpu") -> None:
+    free = psutil.virtual_memory().available
+    if device != "cpu":
         import torch
 
         free = min(free, torch.cuda.mem_get_info()[0])
     if needed > free:
         raise UserError(
-            f"{runs:,} runs of {job.steps:,} steps need about {needed / 1e9:,.1f} GB of memory, and "
-            f"{free / 1e9:.1f} GB is free: train fewer runs at a time, or fewer steps"
+            f"{work} would need about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free"
         )
 
 
@@ -173,7 +171,9 @@ def _painter() -> Any:
 
 def train(job: Job, plan: Plan, directory: Path, resuming: bool = False) -> dict[str, Any]:
     """Train, or continue to, in `directory`. Returns what `summary.json` holds."""
-    check_memory(job, plan)
+    runs = job.runs * math.prod(len(values) for _, values in grid.axes(job.algo))
+    work = f"runs={runs:,} with steps={job.steps:,}"
+    require_memory(plan.shared_bytes + runs * plan.bytes_per_run, work, plan.device)
     with ExitStack() as cleanup:
         cleanup.enter_context(threadpool_limits(1))
         painter = workers.start(cleanup, _painter, aside=workers.can_fork())

@@ -58,12 +58,12 @@ class NeuralLearner(Learner):
         cleanup: ExitStack,
         logged_rows: int | None = None,
     ) -> None:
-        self.config, self.agent, self.source, self.scorer, self.close = (
+        self.config, self.agent, self.source, self.scorer, self.cleanup = (
             config,
             agent,
             source,
             scorer,
-            cleanup.close,
+            cleanup,
         )
         self.logged_rows = logged_rows
         self.updater = Updater(agent, source.replay, config, seeds, self._updates_by(steps), self._visible)
@@ -93,7 +93,7 @@ class NeuralLearner(Learner):
             self.source.need(self._visible(update))
             self.samples, self.updates = self.updater(update), update + 1
             if update % CHECK_EVERY == 0:
-                self.finite_updates += sum(flat.sum(1) for flat in networks).isfinite()
+                self.finite_updates += torch.cat(networks, 1).sum(1).isfinite()
 
     def _statistics(self) -> Metrics:
         if self.samples:
@@ -119,6 +119,9 @@ class NeuralLearner(Learner):
 
     def finish(self) -> Outcome:
         return self.scorer.finish()
+
+    def close(self) -> None:
+        self.cleanup.close()
 
     def state(self) -> dict[str, ndarray]:
         tensors = self.agent.tensors() | {"finite_updates": self.finite_updates}

@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from deeprl.nn.actor import Actor
 
 
+def _load(directory: str | Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    path = Path(directory, storage.POLICY)
+    if not path.is_file():
+        raise UserError(f"{directory} holds no {storage.POLICY}: is it a run directory, with a checkpoint?")
+    return storage.load(path, f"resume={directory} writes it again.")
+
+
 class SavedPolicy:
     """Maps the environment's own observation to its own greedy action.
 
@@ -23,12 +30,7 @@ class SavedPolicy:
     """
 
     def __init__(self, directory: str | Path, run: int = 0) -> None:
-        path = Path(directory, storage.POLICY)
-        if not path.is_file():
-            raise UserError(
-                f"{directory} holds no {storage.POLICY}: is it a run directory, with a checkpoint?"
-            )
-        arrays, self.facts = storage.load(path)
+        arrays, self.facts = _load(directory)
         failures = self.facts["failures"]
         if not 0 <= run < len(failures):
             raise UserError(f"{directory} has runs 0 to {len(failures) - 1}, and no run {run}")
@@ -42,6 +44,11 @@ class SavedPolicy:
             None if "table" in arrays else self._actor({k: a[run : run + 1] for k, a in arrays.items()})
         )
         self._states = {name: k for k, name in enumerate(self.facts.get("states", ()))}
+
+    @staticmethod
+    def usable_runs(directory: str | Path) -> list[int]:
+        """Those that did not diverge; if none, the first, whose loading says why."""
+        return [k for k, failure in enumerate(_load(directory)[1]["failures"]) if failure is None] or [0]
 
     def _actor(self, arrays: dict[str, np.ndarray]) -> "Actor":
         import torch

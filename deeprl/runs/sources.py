@@ -14,7 +14,8 @@ from deeprl.agents.updates import to_device
 from deeprl.data import behaviors
 from deeprl.data.behaviors import Behavior
 from deeprl.data.collector import Collector
-from deeprl.data.replay import Layout, Replay
+from deeprl.data.layout import Layout
+from deeprl.data.replay import Replay
 from deeprl.data.task import Task
 from deeprl.errors import Failure
 from deeprl.nn.actor import Actor, Scaler
@@ -72,7 +73,7 @@ class Sampler:
     def collect(
         self, steps: int, policy: dict[str, ndarray] | None, record: ndarray | None
     ) -> tuple[ndarray, list[Failure | None]]:
-        """Follow `record`, (runs, rows, action and log μ), or else `policy` with noise, or the fixed behaviour."""
+        """Follow `record`, (runs, rows, action and log μ), or else `policy` with noise, or `fixed`."""
         behavior = self.fixed
         if record is not None:
             moves = iter(np.split(record, steps, 1))

@@ -58,8 +58,7 @@ class OnModel(TabularRuns):
         restart: int | None,
         seeds: Sequence[int],
     ) -> None:
-        going = mdp.discount[~mdp.ends]
-        discount = None if mdp.average else float(going.mean()) if going.size else 0.0
+        discount = None if mdp.average else float(mdp.mean(mdp.discount).max())
         super().__init__(TabularLearner(settings, mdp.available, discount, seeds, restart))
         self.mdp, self.world, self.best, self.baselines = mdp, world_of(mdp), best, baselines
         self.optimum = optimal.score(mdp, best.values, best.gain)
@@ -102,7 +101,11 @@ class OnModel(TabularRuns):
         policies = {"random policy": self.mdp.uniform_policy, **self.baselines}
         scores = {name: self._score(policy) for name, policy in policies.items()} | {"optimum": self.optimum}
         return Outcome(
-            details={"policy": self.engine.policy(), "values": self.mdp.sign * self._values() + 0.0},
+            details={
+                "policy": self.engine.policy(),
+                "values": self.mdp.sign * self._values() + 0.0,
+                "visits": self.engine.tables.visits,
+            },
             references={
                 name: {metric: float(x) for metric, x in self._against_optimum(score).items()}
                 for name, score in scores.items()

@@ -10,7 +10,7 @@ from numpy import ndarray
 from deeprl import seeding, settings
 from deeprl.data import behaviors
 from deeprl.data.task import Task
-from deeprl.runs.episodes import Episodes
+from deeprl.runs.episodes import Episodes, table_policy
 from deeprl.runs.learner import Metrics, Outcome
 from deeprl.runs.tabular import TabularRuns
 from deeprl.streaming.tabular import TabularLearner
@@ -62,11 +62,7 @@ class OnSimulator(TabularRuns):
         self.step = step
 
     def _returns(self, episodes: Episodes) -> ndarray:
-        table = self.engine.policy()
-        played = episodes.play(
-            lambda obs, _: np.take_along_axis(table, self.task.codec.states(obs), 1)[..., None]
-        )
-        return played.returns.mean(1)
+        return episodes.play(table_policy(self.task, self.engine.policy())).returns.mean(1)
 
     def measure(self) -> Callable[[], Metrics]:
         metrics = {"eval/return": self._returns(self.curve)} | self._table_metrics()
@@ -95,5 +91,6 @@ class OnSimulator(TabularRuns):
                 self._step(run, k, action)
 
     def close(self) -> None:
-        for env in (*self.envs, self.curve):
+        self.curve.close()
+        for env in self.envs:
             env.close()

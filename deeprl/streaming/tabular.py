@@ -88,7 +88,7 @@ class TabularLearner:
         seeds: Sequence[int],
         restart: int | None = None,
     ) -> None:
-        """`discount` is a typical one, to set the critic's pace; None means the average criterion."""
+        """`discount` is the largest, which sets the critic's pace; None means the average criterion."""
         runs, shape, e = len(seeds), (len(seeds), *available.shape), settings.explore
         self.available = available
         self.tables = Tables(
@@ -100,8 +100,7 @@ class TabularLearner:
             updates=np.zeros(shape[:2], np.int64),
             gain=np.tile([0.0, 1, 0], (runs, 1)),
         )
-        contraction = settings.eta if discount in (None, 1) else discount
-        assert contraction is not None
+        contraction = settings.eta if discount is None or discount > 1 - 1e-9 else discount
 
         def step_sizes(s: StepSize) -> ndarray:
             scale = s.scale or 6 / (1 - contraction)

@@ -17,7 +17,7 @@ algo:
     layer_norm: false
     last_scale: 0.01
     optimizer: muon
-    weight_decay: 0.02
+    weight_decay: 0.05
     lr: 0.01
     schedule: linear
     hold: 0.4
@@ -29,7 +29,7 @@ algo:
     std: 0.05
     learn_std: false
     truncated: true
-    entropy: 0.0
+    entropy: 0.02
     saturation: 0.0
     trust: 1.0
   critic:
@@ -38,7 +38,7 @@ algo:
     layer_norm: true
     last_scale: 0.1
     optimizer: muon
-    weight_decay: 0.02
+    weight_decay: 0.05
     lr: 0.01
     schedule: linear
     hold: 0.4

@@ -1,0 +1,11 @@
+# @package _global_
+# The emphasis network under a fixed target policy.
+defaults:
+  - override /algo: cofpac
+  - override /env: Baird
+
+algo:
+  actor:
+    lr: 0.0
+    last_scale: 0.0
+    bias: [0.0, -2.1972245773]  # solid with probability 0.1

@@ -1,0 +1,95 @@
+"""A run directory's policies back in their environment: scores and videos."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from deeprl.config import objects
+from deeprl.config.neural_plans import fixed_behavior
+from deeprl.data.task import Task, gym_factory
+from deeprl.errors import UserError, needs_extra
+from deeprl.report import curves
+from deeprl.runs import grid
+from deeprl.runs.episodes import BENCHMARK_SEED, Episodes, episode_limit, table_policy
+from deeprl.runs.neural import one_thread
+from deeprl.runs.policy import SavedPolicy
+from deeprl.settings import Job
+
+OSMESA = "without a display, MuJoCo needs OSMesa (Debian: apt-get install libosmesa6)"
+
+
+def simulated_task(job: Job) -> Task:
+    if job.env.id is None:
+        raise UserError("this run has no simulator: estimate its value from a log with --data FILE")
+    return objects.task(replace(job.env, fast=False, interest=None), objects.Functions())
+
+
+def episode_scores(job: Job, policies: Sequence[SavedPolicy], count: int) -> dict[str, np.ndarray]:
+    """(runs, episodes) scores on the benchmark's episodes, as at the end of training."""
+    task = simulated_task(job)
+    limit, behavior = episode_limit(task), fixed_behavior(task, job.behavior)
+    with one_thread(), closing(Episodes.benchmark(task, behavior, limit, 1, count)) as episodes:
+        scores = [
+            episodes.scores(policy.actor)
+            if policy.actor is not None
+            else {"return": episodes.play(table_policy(task, np.array([policy.table]))).returns}
+            for policy in policies
+        ]
+    return {name: np.concatenate([one[name] for one in scores]) for name in scores[0]}
+
+
+def scores(job: Job, directory: Path, run: int | None, count: int) -> dict[str, dict[str, dict[str, float]]]:
+    """Each run's mean scores, with intervals over episodes, and each setting's, with intervals over seeds.
+
+    On a finite problem, the score is the exact one that training ended with.
+    """
+    stack = grid.expand(job)
+    chosen = SavedPolicy.usable_runs(directory) if run is None else [run]
+    policies = [SavedPolicy(directory, k) for k in chosen]
+    if job.env.kind in ("gym", "log"):
+        values = episode_scores(job, policies, count)
+    else:
+        summary = curves.read_summary(directory)
+        name = summary["curve"]
+        values = {name: np.array([[summary["runs"][k]["metrics"].get(name, np.nan)] for k in chosen])}
+    samples = {
+        f"run {k} (seed {stack[k].seed})": {m: x[n] for m, x in values.items()} for n, k in enumerate(chosen)
+    }
+    for setting in dict.fromkeys(k // job.runs for k in chosen):
+        members = [n for n, k in enumerate(chosen) if k // job.runs == setting]
+        if len(members) > 1:
+            label = f"mean of {len(members)} runs {grid.label(stack[setting * job.runs].params)}".strip()
+            samples[label] = {m: x[members].mean(1) for m, x in values.items()}
+    return {
+        label: {m: dict(zip(("value", "low", "high"), curves.bootstrap(x))) for m, x in sample.items()}
+        for label, sample in samples.items()
+    }
+
+
+def record(job: Job, policy: SavedPolicy, path: Path, episodes: int) -> None:
+    if job.env.kind not in ("gym", "log"):
+        raise UserError(f"env={job.env.name} has nothing to film")
+    with needs_extra("video"):
+        import imageio.v2 as imageio
+    limit = episode_limit(simulated_task(job))
+    try:
+        with gym_factory(job.env, render_mode="rgb_array")() as env:
+            fps = env.metadata.get("render_fps", 30)
+            timing = (
+                {"duration": 1000 / fps, "loop": 0}
+                if path.suffix.lower() == ".gif"
+                else {"fps": fps, "macro_block_size": 2}
+            )
+            with imageio.get_writer(path, mode="I", **timing) as video:
+                for episode in range(episodes):
+                    obs = env.reset(seed=BENCHMARK_SEED + episode)[0]
+                    for _ in range(limit):
+                        video.append_data(np.asarray(env.render()))
+                        obs, _, terminated, truncated, _ = env.step(policy(obs))
+                        if terminated or truncated:
+                            break
+    except (ImportError, AttributeError, RuntimeError, ValueError) as error:
+        raise UserError(f"cannot render {job.env.id} ({error}): {OSMESA}") from None

@@ -1,0 +1,35 @@
+"""Export a run's greedy policy, with its normaliser and action mapping."""
+
+import argparse
+from importlib.util import find_spec
+from pathlib import Path
+
+from deeprl.errors import UserError, one_line_errors
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m deeprl.export", description=__doc__)
+    parser.add_argument("directory", type=Path, metavar="DIR")
+    parser.add_argument("--run", type=int, default=0, help="index in the stack")
+    parser.add_argument(
+        "--out", type=Path, help=".pt2 or .onnx (default: DIR/policy.pt2, and .onnx with that extra)"
+    )
+    args = parser.parse_args()
+    if args.out and args.out.suffix not in (".pt2", ".onnx"):
+        raise UserError("--out must end in .pt2 or .onnx")
+
+    from deeprl.runs.exporting import export
+    from deeprl.runs.policy import SavedPolicy
+
+    policy = SavedPolicy(args.directory, args.run)
+    name = f"policy_{args.run}" if args.run else "policy"
+    suffixes = (".pt2", ".onnx") if find_spec("onnxscript") else (".pt2",)
+    for path in [args.out] if args.out else [args.directory / (name + suffix) for suffix in suffixes]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        export(policy, path)
+        print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        main()

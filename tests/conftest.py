@@ -1,0 +1,22 @@
+import itertools
+
+import pytest
+from hypothesis import settings
+
+import deeprl
+
+settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def train(tmp_path):
+    """`deeprl.run` in a fresh directory, on one core, with little scoring."""
+    numbers = itertools.count()
+
+    def run(algo, env, **overrides):
+        quick = {"workers": 1, "log__progress": False, "log__episodes": 2, "log__final_episodes": 2}
+        directory = tmp_path / f"run{next(numbers)}"
+        return deeprl.run(algo, env, directory=directory, **{**quick, "log__points": 4, **overrides})
+
+    return run

@@ -1,0 +1,177 @@
+"""Probe environments with known answers, and small tools that several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from deeprl.config import checks, compose
+from deeprl.runs import storage
+
+ROOT = Path(__file__).parent.parent
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+
+
+def command(module, *arguments, cwd=None):
+    call = [sys.executable, "-m", f"deeprl.{module}", *map(str, arguments)]
+    return subprocess.run(call, capture_output=True, text=True, cwd=cwd, env=ENVIRONMENT, timeout=300)
+
+
+def output(module, *arguments, cwd=None):
+    done = command(module, *arguments, cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def job(*overrides):
+    data = compose.resolved(compose.compose("train", overrides))
+    del data["resume"]
+    return checks.to_job(data)
+
+
+def last(results, metric):
+    return np.array([run["metrics"][metric] for run in results["runs"]])
+
+
+def csv_of(directory):
+    return (directory / "metrics.csv").read_text()
+
+
+def checkpoint(results):
+    return storage.load(results.directory / storage.CHECKPOINT)[0]
+
+
+def restored_agent(results):
+    """The trained agent of a one-run job, and the scale of its rewards."""
+    from deeprl.config import neural_plans, objects
+    from deeprl.runs.directory import read_job
+
+    saved = read_job(results.directory)
+    plan = neural_plans.neural_plan(saved, saved.algo, objects.Functions())
+    learner = plan.make(saved.algo, [saved.seed], 0)
+    learner.restore(checkpoint(results), saved.steps)
+    learner.close()
+    return learner.agent, float(learner.source.reward_scale)
+
+
+def points(*values):
+    return torch.tensor(values, dtype=torch.float32).view(1, len(values), -1)
+
+
+class OneState(gym.Env):
+    """Pays 1 a step. After five it sets the flags that `ending` names."""
+
+    observation_space = spaces.Box(-10, 10, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, ending="truncated"):
+        self.ending, self.t = ending, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        over = self.t == 5
+        return np.ones(1, np.float32), 1.0, over and self.ending == "both", over, {}
+
+
+class Counter(gym.Env):
+    """Counts the steps of an episode in one array that it reuses. Episodes last 1 to 7 steps."""
+
+    observation_space = spaces.Box(0, 1e3, (2,), np.float64)
+    action_space = spaces.Box(np.float32([0, -3]), np.float32([100, 1]))
+
+    def __init__(self):
+        self.array = np.zeros(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.array[:] = 0, self.np_random.integers(1, 8)
+        return self.array, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.array[0] += 1
+        return self.array, 1.0, self.array[0] == self.array[1], False, {}
+
+
+class Dial(gym.Env):
+    """Set an action in [0, 100] to a hundredth of an observation in the thousands, beside a constant."""
+
+    observation_space = spaces.Box(0, 1e4, (2,))
+    action_space = spaces.Box(0, 100, (1,))
+
+    def _show(self):
+        self.level = self.np_random.uniform(2000, 8000)
+        return np.float32([self.level, 5000])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._show(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = -abs(action[0] - self.level / 100)
+        return self._show(), reward, False, False, {}
+
+
+class Echo(gym.Env):
+    """Pays 1 for repeating a number from −1 to 1, shown in the form that `form` names."""
+
+    action_space = spaces.Discrete(3, start=-1)
+
+    def __init__(self, form="discrete"):
+        self.form, number = form, spaces.Discrete(3, start=-1)
+        self.observation_space = {
+            "discrete": number,
+            "dict": spaces.Dict(number=number, noise=spaces.Box(0, 1, (2, 2))),
+            "tuple": spaces.Tuple([spaces.Discrete(2), number]),
+        }[form]
+
+    def show(self, number):
+        self.number = number
+        noise = self.np_random.random((2, 2), np.float32)
+        coin = int(noise[0, 0] > 0.5)
+        return {"discrete": number, "dict": {"number": number, "noise": noise}, "tuple": (coin, number)}[self.form]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show(int(self.np_random.integers(-1, 2))), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = float(action == self.number)
+        return self.show(int(self.np_random.integers(-1, 2))), reward, False, False, {}
+
+
+class Drift(gym.Env):
+    """A continuing chain on [0, 1]: under μ each state is uniform, and the action draws the next.
+
+    Action 1 leads to the density 2x and action 0 to 2(1 − x). If π takes action 1 with probability p,
+    then m(x) = 1 + γ/(1 − γ) · 2(px + (1 − p)(1 − x)).
+    """
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        x = np.sqrt(self.np_random.random(1, np.float32))
+        return x if action else 1 - x, 0.0, False, False, {}
+
+
+gym.register("OneState-v0", OneState)
+gym.register("Dial-v0", Dial, max_episode_steps=10)
+gym.register("Echo-v0", Echo, max_episode_steps=10)
+gym.register("Drift-v0", Drift)
