@@ -93,7 +93,6 @@ class Estimator(Network, kw_only=True):
 class Critic(Estimator, kw_only=True):
     kind: Literal["action", "state"] = "action"
     twin: bool = False
-    quadratic: bool = False
     centering: FractionGrid = 0.0
     max_rho: Positive = 1.0
     max_actor_rho: Positive = 2.0

@@ -140,7 +140,9 @@ class Echo(gym.Env):
         self.number = number
         noise = self.np_random.random((2, 2), np.float32)
         coin = int(noise[0, 0] > 0.5)
-        return {"discrete": number, "dict": {"number": number, "noise": noise}, "tuple": (coin, number)}[self.form]
+        return {"discrete": number, "dict": {"number": number, "noise": noise}, "tuple": (coin, number)}[
+            self.form
+        ]
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -11,7 +11,7 @@ algo:
     last_scale: 0.01
     optimizer: adam
     weight_decay: 0.0
-    lr: 0.003
+    lr: ${oc.select:tables.emphasis_lr,0.003}
     schedule: linear
     hold: 0.4
     scale: 1000

@@ -16,8 +16,8 @@ from deeprl.nn.layers import MLP, per_run
 class ActionValue(Estimator):
     """q(s, a), learned by expected SARSA.
 
-    For discrete actions there is one output an action. With `quadratic`, the outputs are the
-    coefficients of 1, a and a², which suits control costs, and gives a linear critic a maximum.
+    For discrete actions there is one output an action. For continuous ones, q = net(s, a) + b·a + c·a²,
+    which takes control costs off the network's hands; a linear critic has x(s) ⊗ (1, a, a²) as features.
     The network learns q − `offset`, a tracked constant, so that it need not fit the values' level.
     """
 
@@ -27,10 +27,11 @@ class ActionValue(Estimator):
         self.discrete, self.copies = spec.discrete, 1 + config.twin
         self.view = View(spec.observations, spec.features, device)
         self.sees_action = bool(config.hidden) and not spec.discrete
-        inputs = self.view.size + spec.actions * self.sees_action
-        self.quadratic = not spec.discrete and (config.quadratic or not config.hidden)
-        outputs = spec.actions if spec.discrete else 1 + 2 * spec.actions * self.quadratic
-        super().__init__(config, inputs, outputs, seeds, "critic", device, self.copies)
+        if self.sees_action:
+            inputs, outputs, free = self.view.size + spec.actions, 1, 2 * spec.actions
+        else:
+            inputs, outputs, free = self.view.size, spec.actions if spec.discrete else 1 + 2 * spec.actions, 0
+        super().__init__(config, inputs, outputs, seeds, "critic", device, self.copies, free)
         self.fixed = self.net.frozen(self.net.flat)
         self.offset = torch.zeros(len(seeds), 1, 1, device=device)
         self.centering = per_run(config.centering, len(seeds), device) if config.centering else None
@@ -41,22 +42,23 @@ class ActionValue(Estimator):
     def _by_copy(self, x: Tensor) -> Tensor:
         return x.unflatten(0, (-1, self.copies))
 
-    def basis(self, action: Tensor) -> Tensor:
-        """q is the network's outputs times this."""
-        if self.discrete:
-            return (action == torch.arange(self.outputs, device=action.device)).float()
-        return torch.cat([torch.ones_like(action[..., :1]), action, action * action], -1)
+    def _basis(self, action: Tensor) -> Tensor:
+        """q is the network's outputs times this, if the network does not see the action."""
+        if not self.discrete:
+            return torch.cat([torch.ones_like(action[..., :1]), action, action * action], -1)
+        if action.shape[-1] > 1:
+            return action
+        return (action == torch.arange(self.outputs, device=action.device)).float()
 
     def heads(self, net: MLP, obs: Tensor, action: Tensor) -> list[Tensor]:
         """[q] or [q, h], each (runs · copies, batch, 1). A discrete action may be given as probabilities."""
-        x = torch.cat([self.view(obs), action], -1) if self.sees_action else self.view(obs)
-        mixed = self.discrete and action.shape[-1] == self.outputs > 1
-        out = net(self._copied(x))
+        x, action = self._copied(self.view(obs)), self._copied(action)
+        out = net(torch.cat([x, action], -1) if self.sees_action else x)
         heads = list(out.chunk(2, -1)) if self.corrects else [out]
-        if not (self.discrete or self.quadratic):
-            return heads
-        basis = self._copied(action if mixed else self.basis(action))
-        return [(head * basis).sum(-1, keepdim=True) for head in heads]
+        if not self.sees_action:
+            return [(head * self._basis(action)).sum(-1, keepdim=True) for head in heads]
+        powers = torch.cat([action, action * action], -1)
+        return [torch.baddbmm(heads[0], powers, net.parameters[-1].mT), *heads[1:]]
 
     def q(self, obs: Tensor, action: Tensor) -> Tensor:
         """(runs, copies, batch, 1), less the offset. Gradients reach the action, not the critic."""

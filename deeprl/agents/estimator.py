@@ -28,11 +28,12 @@ class Estimator:
         name: str,
         device: torch.device | str,
         copies: int = 1,
+        free: int = 0,
     ) -> None:
         self.config, self.outputs = config, outputs
         self.rule = getattr(rules, config.rule)
         self.corrects = config.rule != "semi_gradient"
-        self.net = MLP(inputs, outputs * (1 + self.corrects), config, seeds, name, device, copies=copies)
+        self.net = MLP(inputs, outputs * (1 + self.corrects), config, seeds, name, device, free, copies)
         self.optimizer = Optimizer(self.net, config.optimizer, config.weight_decay, config)
         self.target = self.net.frozen(self.net.flat.clone())
         self.target_rate = per_run(config.target_rate, len(self.net.flat), device)

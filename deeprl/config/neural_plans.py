@@ -131,7 +131,9 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
             )
         elif task is not None:
             scorer = scorers.Exactly(task, agent, source.reward_scale)
-        return NeuralLearner(algo, job.steps, seeds, agent, source, scorer, cleanup, log.data.count if log else None)
+        return NeuralLearner(
+            algo, job.steps, seeds, agent, source, scorer, cleanup, log.data.count if log else None
+        )
 
     per_run = _network_bytes(algo, codec)
     if log is None:

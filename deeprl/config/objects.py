@@ -52,7 +52,7 @@ def call_with_options(function: Callable[..., Any], env: settings.Env, **given: 
 def finite(env: settings.Env) -> Any:
     """The `Problem` or `MDP` that `env.target` builds."""
     made = call_with_options(resolve(str(env.target), "env.target"), env)
-    if env.kind != "mdp" and (made.mdp.mean(made.mdp.discount) == 1).all():
+    if env.kind != "mdp" and (made.mdp.discount == 1).all():
         raise UserError(f"env={env.name} never ends, so it needs env.discount below 1")
     return made
 

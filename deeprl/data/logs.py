@@ -66,7 +66,9 @@ class Log:
 def _find(names: Sequence[str], role: str, mapping: Mapping[str, str | list[str]]) -> list[str]:
     if role in mapping:
         given = mapping[role]
-        matches = filter(None, (re.fullmatch(pattern, name) for name in names))
+        return [normal(name) for name in ([given] if isinstance(given, str) else given)]
+    pattern = f"(?:{_SPELLINGS[role]})" + (r"(?:_?(\d+))?" if role in _VECTORS else "()")
+    matches = filter(None, (re.fullmatch(pattern, name) for name in names))
     return [m[0] for m in sorted(matches, key=lambda m: int(m[1] or 0))]
 
 

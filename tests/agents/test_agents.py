@@ -68,7 +68,10 @@ def test_a_nan_stops_one_run_and_says_where(train, what):
 
     results = train("cofpac", Faulty, runs=2, env__max_episode_steps=10, **SHORT)
     assert [run["status"] for run in results["runs"]] == ["finished", "diverged"]
-    assert results["runs"][1]["failure"] == {"step": 1194, "reason": f"environment 3 gave a non-finite {what} at its step 120"}
+    assert results["runs"][1]["failure"] == {
+        "step": 1194,
+        "reason": f"environment 3 gave a non-finite {what} at its step 120",
+    }
     assert "nan" not in csv_of(results.directory) and "1,1,1400," not in csv_of(results.directory)
 
 
@@ -85,11 +88,15 @@ def test_time_limits_bootstrap_and_termination_wins(train, ending, recipe, value
     assert scale * float(agent.state_values(agent.actor.scaler(points(1)))) == pytest.approx(value, rel=0.04)
 
 
-@pytest.mark.parametrize(("bias", "interest"), [([0.0, 0.0], None), ([0.0, 3.0], None), ([0.0, 0.0], "numpy:ravel")])
+@pytest.mark.parametrize(
+    ("bias", "interest"), [([0.0, 0.0], None), ([0.0, 3.0], None), ([0.0, 0.0], "numpy:ravel")]
+)
 def test_the_emphasis_network_on_continuous_states(train, bias, interest):
     fixed = {"algo__actor__lr": 0, "algo__actor__last_scale": 0, "algo__actor__bias": bias}
     task = {"env__id": "helpers:Drift-v0", "env__discount": 0.9, "env__interest": interest}
-    agent, _ = restored_agent(train("cofpac", "Gym", steps=16_000, env__max_episode_steps=2000, log__points=1, **task, **fixed))
+    agent, _ = restored_agent(
+        train("cofpac", "Gym", steps=16_000, env__max_episode_steps=2000, log__points=1, **task, **fixed)
+    )
     x, p = np.linspace(0.02, 0.98, 25), 1 / (1 + np.exp(-bias[1]))
     i = x if interest else np.ones(25)
     truth = i + i.mean() * 9 * 2 * (p * x + (1 - p) * (1 - x))
@@ -99,7 +106,9 @@ def test_the_emphasis_network_on_continuous_states(train, bias, interest):
         assert abs(learned - truth).mean() < abs(np.median(truth) - truth).mean() / 3
 
 
-@pytest.mark.parametrize(("experiment", "problem"), [("emphasis_fork", problems.fork()), ("emphasis_baird", problems.baird())])
+@pytest.mark.parametrize(
+    ("experiment", "problem"), [("emphasis_fork", problems.fork()), ("emphasis_baird", problems.baird())]
+)
 def test_the_emphasis_network_is_within_a_tenth_in_every_state(train, experiment, problem):
     run = train(None, None, experiment=experiment)["runs"][0]
     assert run["emphasis"] == pytest.approx(problem.emphasis(problem.target), rel=0.1)
@@ -107,7 +116,9 @@ def test_the_emphasis_network_is_within_a_tenth_in_every_state(train, experiment
 
 @pytest.mark.parametrize(("env", "floor"), [("Fork", 1.2), ("ContinuousFork", 1.0)])
 def test_emphasis_decides_the_forks(train, env, floor):
-    cofpac, offpac = (last(train(algo, env, runs=2), "eval/objective").mean() for algo in ("cofpac", "offpac"))
+    cofpac, offpac = (
+        last(train(algo, env, runs=2), "eval/objective").mean() for algo in ("cofpac", "offpac")
+    )
     assert cofpac >= floor and 0.8 < offpac < 0.9
 
 
@@ -121,7 +132,9 @@ def test_the_papers_rule_in_pytorch_follows_the_streaming_learner():
     X = base.features(0)
     p = problems.Problem(base.mdp, base.behavior, base.target, base.interest, lambda _: np.c_[X, np.ones(4)])
     stream = LinearLearner(replace(job("algo=gem", "env=Fork").algo, lr=lr, ridge=ridge, init_std=0), p, [0])
-    algo = job("env=Fork", "experiment=provable", f"algo.emphasis.ridge={ridge}", "algo.emphasis.last_scale=0").algo
+    algo = job(
+        "env=Fork", "experiment=provable", f"algo.emphasis.ridge={ridge}", "algo.emphasis.last_scale=0"
+    ).algo
     spec = Spec(3, 2, True, 0.8)
     emphasis, layout = Emphasis(algo, Actor(algo.actor, spec, [0]), [0], "cpu"), Layout(3, 1)
     emphasis.estimator.optimizer.lr.fill_(lr)
@@ -141,7 +154,9 @@ def test_the_papers_rule_in_pytorch_follows_the_streaming_learner():
         loss, _ = emphasis.loss(batch, points(p.target[s, a] / p.behavior[s, a]))
         emphasis.estimator.step(gradients(loss, [emphasis.estimator.net])[0])
     assert endings > 10 and abs(stream.weights.m).max() > 0.1
-    assert emphasis.estimator.net.flat.view(4, 2)[:, 0].numpy() == pytest.approx(stream.weights.m[0], abs=1e-4)
+    assert emphasis.estimator.net.flat.view(4, 2)[:, 0].numpy() == pytest.approx(
+        stream.weights.m[0], abs=1e-4
+    )
 
 
 def random_replay(spec, runs, count, device="cpu"):
@@ -155,14 +170,20 @@ def random_replay(spec, runs, count, device="cpu"):
 
 
 def test_the_carried_and_the_rebuilt_trace_agree_and_restart():
-    algo = job("algo=ace", "recipe=paper", "algo.envs=1", "algo.steps_per_update=1", "algo.weighting.window=40").algo
+    algo = job(
+        "algo=ace", "recipe=paper", "algo.envs=1", "algo.steps_per_update=1", "algo.weighting.window=40"
+    ).algo
     spec = Spec(2, 1, False, 0.9)
     actor, replay = Actor(algo.actor, spec, [0]), random_replay(spec, 1, 40)
-    carried, rebuilt = (FollowOn(replace(algo, fresh_batch=fresh), actor, [0], "cpu") for fresh in (True, False))
+    carried, rebuilt = (
+        FollowOn(replace(algo, fresh_batch=fresh), actor, [0], "cpu") for fresh in (True, False)
+    )
     whole = replay.gather(torch.arange(40)[None])
     with torch.no_grad():
         rho = (actor(whole.obs).log_prob(whole.action) - whole.log_mu).exp()
-        traces = torch.cat([carried.weight(replay.gather(torch.tensor([[t]])), rho[:, t : t + 1]) for t in range(40)], 1)
+        traces = torch.cat(
+            [carried.weight(replay.gather(torch.tensor([[t]])), rho[:, t : t + 1]) for t in range(40)], 1
+        )
         torch.testing.assert_close(rebuilt.weight(whole, rho), traces)
     assert torch.equal(traces == whole.interest, whole.first > 0)
 
@@ -174,7 +195,9 @@ def test_the_saved_policy_takes_the_environments_own_forms(train, form):
     assert [policy(Echo(form).show(number)) for number in (-1, 0, 1)] == [-1, 0, 1]
 
 
-@pytest.mark.parametrize(("algo", "behavior"), [("cofpac", "uniform"), ("td3", "gaussian"), ("ace", "online")])
+@pytest.mark.parametrize(
+    ("algo", "behavior"), [("cofpac", "uniform"), ("td3", "gaussian"), ("ace", "online")]
+)
 def test_large_units_need_no_tuning(train, algo, behavior):
     results = train(algo, "Gym", env__id="helpers:Dial-v0", behavior=behavior, steps=8000)
     assert [results.policy()([level, 5000])[0] for level in (3000, 7000)] == pytest.approx([30, 70], abs=4)
@@ -184,7 +207,9 @@ def test_saved_behaviour_follows_the_earlier_policy(train):
     first = train("offpac", "Gym", env__id="helpers:Echo-v0", steps=3000, algo__warmup=500)
     options = {"behavior": "saved", "behavior__path": first.directory, "log__final_episodes": 30, **SHORT}
     second = train("offpac", "Gym", env__id="helpers:Echo-v0", **options)
-    assert second["references"]["behaviour policy"]["final/return"] == pytest.approx(10 * (1 - 0.1 * 2 / 3), abs=0.5)
+    assert second["references"]["behaviour policy"]["final/return"] == pytest.approx(
+        10 * (1 - 0.1 * 2 / 3), abs=0.5
+    )
     with pytest.raises(deeprl.UserError, match="observation values"):
         train("offpac", "CartPole", **options)
 
@@ -217,7 +242,9 @@ def test_an_update_never_reads_a_tensor_back(algo):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("algo", ["cofpac", "ace"])
 def test_a_captured_update_matches_the_eager_one(algo):
-    torch.testing.assert_close(*(updated("cuda", graph, f"algo={algo}") for graph in (True, False)), atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(
+        *(updated("cuda", graph, f"algo={algo}") for graph in (True, False)), atol=1e-4, rtol=1e-3
+    )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -38,7 +38,9 @@ def test_resets_are_never_transitions_and_reused_arrays_are_copied():
 
 def test_rho_is_one_when_pi_is_mu():
     batch = collected(COUNTER, behaviors.gaussian(COUNTER, [0.5, -0.9], 0.3))
-    assert ratio(Normal(torch.tensor([0.5, -0.9]), torch.tensor(0.3)), batch).numpy() == pytest.approx(1, abs=1e-5)
+    assert ratio(Normal(torch.tensor([0.5, -0.9]), torch.tensor(0.3)), batch).numpy() == pytest.approx(
+        1, abs=1e-5
+    )
 
 
 def test_one_mapping_serves_actions_and_densities():
@@ -91,7 +93,9 @@ def test_the_compiled_reacher_matches_gymnasiums(name):
         for _ in range(50):
             assert fast.obs == pytest.approx(real.obs, rel=1e-6, abs=1e-6)
             actions = rng.uniform(-1.2, 1.2, (8, 2)) + np.linspace(-0.5, 0.5, 8)[:, None]
-            assert np.array(fast.step(actions, active)) == pytest.approx(np.array(real.step(actions, active)), abs=1e-6)
+            assert np.array(fast.step(actions, active)) == pytest.approx(
+                np.array(real.step(actions, active)), abs=1e-6
+            )
             at_limit += (abs(fast.states[:, 1]) > 3).sum()
     assert at_limit > 100
 
@@ -100,4 +104,6 @@ def test_zero_torque_scores_as_published():
     task = objects.task(job().env, objects.Functions())
     episodes = Episodes.benchmark(task, behaviors.uniform(task), 50, 1, 100)
     assert episodes.play(lambda obs, u: 0 * u).returns.mean() == pytest.approx(-11.8, abs=0.1)
-    assert episodes.play(lambda obs, u: 0 * u, episodes.switch).discounted.mean() == pytest.approx(-3.95, abs=0.35)
+    assert episodes.play(lambda obs, u: 0 * u, episodes.switch).discounted.mean() == pytest.approx(
+        -3.95, abs=0.35
+    )

@@ -34,7 +34,9 @@ def test_the_ridge_biases_gem(ridge, expected):
 def test_redundant_features_still_give_the_emphasis():
     b = problems.baird()
     X = b.features(0)
-    assert X @ exact.gem_fixed_point(b.mdp, b.target, b.d, b.interest, X) == pytest.approx(b.emphasis(b.target))
+    assert X @ exact.gem_fixed_point(b.mdp, b.target, b.d, b.interest, X) == pytest.approx(
+        b.emphasis(b.target)
+    )
 
 
 def test_forks():
@@ -55,7 +57,9 @@ def test_collision():
         td = exact.td_fixed_point(c.mdp, c.target, c.d, X)
         etd = exact.etd_fixed_point(c.mdp, c.target, c.d, c.interest, X)
         errors.append([c.value_error(X @ w, c.target) for w in (td, etd)])
-    assert np.mean(errors, 0) == pytest.approx([0.306, 0.111], abs=0.06)  # other feature sets than the authors'
+    assert np.mean(errors, 0) == pytest.approx(
+        [0.306, 0.111], abs=0.06
+    )  # other feature sets than the authors'
 
 
 @given(random_problems)
@@ -112,7 +116,13 @@ def test_gosavi():
 
 def test_airline():
     means, deviations = [31.2, 10.9, 14.8, 19.9, 26.9, 36.3], np.array([11.2, 6.6, 7.7, 8.9, 10.4, 12])
-    assert operations.emsr_b([1200, 1000, 800, 600, 400, 200], means, deviations**2).tolist() == [20, 35, 54, 80, 117]
+    assert operations.emsr_b([1200, 1000, 800, 600, 400, 200], means, deviations**2).tolist() == [
+        20,
+        35,
+        54,
+        80,
+        117,
+    ]
     mdp = operations.airline()
     policies = [*operations.airline_baselines().values(), optimal.policy_iteration(mdp).policy]
     revenues = [optimal.score(mdp, *optimal.evaluate(mdp, policy)) for policy in policies]

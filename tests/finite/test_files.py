@@ -48,7 +48,9 @@ def test_costs_and_zero_rewards(read, train, tmp_path):
     rows = "a,dear,a,1,3\na,cheap,a,1,1\n"
     assert optimal.policy_iteration(read(HEADER + rows, minimize=True)).policy.tolist() == [1]
     read(HEADER.replace("reward", "Cost") + rows)
-    run = train("bounded_ac", "File", env__path=tmp_path / "mdp.csv", env__discount=0.9, steps=20_000)["runs"][0]
+    run = train("bounded_ac", "File", env__path=tmp_path / "mdp.csv", env__discount=0.9, steps=20_000)[
+        "runs"
+    ][0]
     assert (run["policy"], run["values"]) == ([1], [pytest.approx(10, abs=0.01)])
 
 
@@ -128,7 +130,13 @@ def test_size_limit_and_pickles(tmp_path):
 
 def test_a_large_ring_stays_sparse(tmp_path):
     s = np.arange(100_000)
-    edges = {"state": s, "action": 0, "next_state": (s + 1) % len(s), "probability": 1.0, "reward": 1.0 * (s == 0)}
+    edges = {
+        "state": s,
+        "action": 0,
+        "next_state": (s + 1) % len(s),
+        "probability": 1.0,
+        "reward": 1.0 * (s == 0),
+    }
     pl.DataFrame(edges).write_csv(tmp_path / "ring.csv")
     values = optimal.policy_iteration(files.read_mdp(str(tmp_path / "ring.csv"), 0.999)).values
     assert values[[0, -1, -1000]] == pytest.approx([1, 0.999, 0.999**1000])

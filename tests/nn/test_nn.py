@@ -67,7 +67,10 @@ def test_the_provable_config_has_two_timescales():
 
 def test_the_truncated_normal_is_scipys():
     mean, std, u = np.array([0.9, -0.2]), 0.4, np.random.default_rng(0).random((1, 50, 2))
-    ours, theirs = Normal(torch.tensor(mean), torch.tensor(std)), stats.truncnorm((-1 - mean) / std, (1 - mean) / std, mean, std)
+    ours, theirs = (
+        Normal(torch.tensor(mean), torch.tensor(std)),
+        stats.truncnorm((-1 - mean) / std, (1 - mean) / std, mean, std),
+    )
     action = ours.sample(torch.tensor(u))
     assert action.numpy() == pytest.approx(theirs.ppf(u), abs=1e-5)
     assert ours.log_prob(action)[..., 0].numpy() == pytest.approx(theirs.logpdf(action).sum(-1), abs=1e-5)

@@ -21,7 +21,10 @@ small_problems = st.builds(
     seed=st.integers(0, 10_000),
     features=st.just(2),
 )
-BASE = {name: job(f"algo={name}", "env=Fork").algo for name in ("gem", "gq2", "gtd2", "linear_cofpac", "linear_offpac")}
+BASE = {
+    name: job(f"algo={name}", "env=Fork").algo
+    for name in ("gem", "gq2", "gtd2", "linear_cofpac", "linear_offpac")
+}
 
 
 def learner(algo, problem, runs=8, **changes):
@@ -34,8 +37,12 @@ def test_gem_and_gq2_approach_their_ridge_fixed_points(p, ridge):
     gem, gq2 = learner("gem", p, **pace), learner("gq2", p, **pace)
     gem.advance(200_000)
     gq2.advance(200_000)
-    assert gem.weights.m.mean(0) == pytest.approx(exact.gem_fixed_point(p.mdp, p.target, p.d, p.interest, X, ridge), abs=0.05)
-    assert gq2.weights.q.mean(0) == pytest.approx(exact.gq2_fixed_point(p.mdp, p.target, p.behavior, X, ridge), abs=0.05)
+    assert gem.weights.m.mean(0) == pytest.approx(
+        exact.gem_fixed_point(p.mdp, p.target, p.d, p.interest, X, ridge), abs=0.05
+    )
+    assert gq2.weights.q.mean(0) == pytest.approx(
+        exact.gq2_fixed_point(p.mdp, p.target, p.behavior, X, ridge), abs=0.05
+    )
 
 
 def sampled_gradient(algo, p, theta):
@@ -51,7 +58,9 @@ def sampled_gradient(algo, p, theta):
 
 @given(small_problems)
 def test_the_sampled_cofpac_gradient_is_the_exact_one(p):
-    p = problems.Problem(p.mdp, p.behavior, p.target, p.interest, lambda _: np.eye(p.mdp.states), p.features(0))
+    p = problems.Problem(
+        p.mdp, p.behavior, p.target, p.interest, lambda _: np.eye(p.mdp.states), p.features(0)
+    )
     theta = np.array([[0.8, -0.5], [0.0, 0.3]])
     truth = exact.policy_gradient(p.mdp, p.aliased, theta, p.d, p.interest)
     mean, error = sampled_gradient("linear_cofpac", p, theta)
@@ -76,7 +85,10 @@ def test_regularised_critics_track_a_moving_policy():
         for engine in (gem, gtd2):
             engine.setting.target[:] = pi
             engine.advance(3000 * k)
-        m, v = exact.gem_fixed_point(p.mdp, pi, p.d, p.interest, X, ridge), exact.td_fixed_point(p.mdp, pi, p.d, X, ridge)
+        m, v = (
+            exact.gem_fixed_point(p.mdp, pi, p.d, p.interest, X, ridge),
+            exact.td_fixed_point(p.mdp, pi, p.d, X, ridge),
+        )
         points.append([m, v])
         errors.append(np.linalg.norm([gem.weights.m.mean(0) - m, gtd2.weights.v.mean(0) - v], axis=1))
     travelled = np.linalg.norm(np.subtract(points[-1], points[0]), axis=1)
@@ -89,7 +101,9 @@ def test_td_diverges_on_classic_baird_and_gradient_methods_do_not(train):
     assert last(gtd2, "error/value").max() < 2 and last(tdrc, "error/value").max() < 2  # from 5.3
 
 
-@pytest.mark.parametrize(("features", "error"), [("original", 5.8), ("one_hot", 6.9), ("zero_hot", 4.4), ("aliased", 9.9)])
+@pytest.mark.parametrize(
+    ("features", "error"), [("original", 5.8), ("one_hot", 6.9), ("zero_hot", 4.4), ("aliased", 9.9)]
+)
 def test_gem_on_baird(train, features, error):
     errors = last(train("gem", "Baird", env__features=features, runs=30, log__points=200), "error/emphasis")
     assert errors.mean() == pytest.approx(error, abs=4 * errors.std() / 30**0.5)
@@ -99,7 +113,9 @@ def test_the_follow_on_trace_is_far_worse(train):
     assert last(train("followon", "Baird", runs=30, steps=100_000), "error/emphasis").mean() > 50
 
 
-@pytest.mark.parametrize(("algo", "fixed_point"), [("td", exact.td_fixed_point), ("tdrc", exact.td_fixed_point), ("etd", None)])
+@pytest.mark.parametrize(
+    ("algo", "fixed_point"), [("td", exact.td_fixed_point), ("tdrc", exact.td_fixed_point), ("etd", None)]
+)
 def test_prediction_on_collision(train, algo, fixed_point):
     c = problems.collision()
     X = c.features(0)
@@ -109,7 +125,9 @@ def test_prediction_on_collision(train, algo, fixed_point):
 
 
 def test_emphasis_decides_the_fork(train):
-    cofpac, ace, offpac = (last(train(f"linear_{a}", "Fork", runs=6), "eval/objective") for a in ("cofpac", "ace", "offpac"))
+    cofpac, ace, offpac = (
+        last(train(f"linear_{a}", "Fork", runs=6), "eval/objective") for a in ("cofpac", "ace", "offpac")
+    )
     assert cofpac.min() > 1.2 and ace.min() > 1.2
     assert offpac.min() > 0.85 and offpac.max() < 0.9
 
@@ -117,7 +135,10 @@ def test_emphasis_decides_the_fork(train):
 def test_a_grid_names_its_best_setting_and_records_divergence(train):
     results = train("semi_gradient_emphasis", "Fork", algo__lr=[1e-6, 0.01, 50.0], runs=2, steps=20_000)
     assert results["best"]["params"] == {"algo.lr": 0.01}
-    assert [(run["seed"], run["status"]) for run in results["runs"][3:5]] == [(1, "finished"), (0, "diverged")]
+    assert [(run["seed"], run["status"]) for run in results["runs"][3:5]] == [
+        (1, "finished"),
+        (0, "diverged"),
+    ]
     alone = train("semi_gradient_emphasis", "Fork", algo__lr=0.01, seed=1, steps=20_000)
     assert alone["runs"][0]["metrics"] == results["runs"][3]["metrics"]
 
@@ -125,10 +146,14 @@ def test_a_grid_names_its_best_setting_and_records_divergence(train):
 def test_an_edited_rule_is_never_run_stale(tmp_path):
     for folder in ("deeprl", "conf"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    script = "import deeprl; print(deeprl.run('td', 'Fork', steps=500, log__progress=False)['runs'][0]['values'])"
+    script = (
+        "import deeprl; print(deeprl.run('td', 'Fork', steps=500, log__progress=False)['runs'][0]['values'])"
+    )
 
     def values():
-        return subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True).stdout
+        return subprocess.run(
+            [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True
+        ).stdout
 
     before, rules = values(), tmp_path / "deeprl" / "rules.py"
     rules.write_text(rules.read_text().replace("return reward + discount", "return 2 * reward + discount"))

@@ -51,7 +51,9 @@ def test_semi_markov_problems(train):
 
 
 def test_boltzmann_selection(train):
-    results = train("bounded_ac", "Gosavi", runs=10, algo__explore__rule="boltzmann", algo__explore__temperature=30)
+    results = train(
+        "bounded_ac", "Gosavi", runs=10, algo__explore__rule="boltzmann", algo__explore__temperature=30
+    )
     assert not last(results, "eval/regret").any()
 
 

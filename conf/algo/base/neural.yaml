@@ -30,7 +30,7 @@ algo:
     learn_std: false
     truncated: true
     entropy: 0.02
-    saturation: 0.0
+    saturation: 0.0005
     trust: 1.0
   critic:
     hidden: [64, 64]
@@ -49,7 +49,6 @@ algo:
     ridge: 0.0
     h_penalty: 0.0
     twin: true
-    quadratic: true
     centering: 0.05
     target_rate: 0.3
     target_every: 1

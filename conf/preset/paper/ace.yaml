@@ -1,5 +1,5 @@
 # @package _global_
-defaults: [paper/released, _self_]
+defaults: [/preset/paper/released, _self_]
 algo:
   weighting:
     lam: 1.0

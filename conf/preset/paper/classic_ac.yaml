@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [paper/bounded_ac]
+defaults: [/preset/paper/bounded_ac]

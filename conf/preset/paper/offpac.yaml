@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [paper/released]
+defaults: [/preset/paper/released]

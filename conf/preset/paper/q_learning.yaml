@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [paper/gosavi]
+defaults: [/preset/paper/gosavi]

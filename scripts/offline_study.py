@@ -1,0 +1,157 @@
+"""The results on logs in docs/benchmarks.md, as Markdown. Finished work is kept and reused."""
+
+import argparse
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import finished, scores, spread, table
+
+from deeprl.config import compose
+from deeprl.config.collecting import collect_log
+from deeprl.config.log_plans import assess_on_log
+from deeprl.config.scoring import simulated_task
+from deeprl.data import behaviors
+from deeprl.finite import problems
+from deeprl.finite.envs import FiniteEnv
+from deeprl.offline.estimators import Steps, assess, returns_to_go
+from deeprl.offline.tabular_fit import Moves, tabular_fit
+from deeprl.runs.directory import read_job
+from deeprl.runs.episodes import Episodes
+from deeprl.runs.policy import SavedPolicy
+from deeprl.settings import Behavior
+
+NOISE = {"Reacher": 0.1, "InvertedPendulum": 0.1, "Pendulum": 0.2}
+EPISODES = {"Reacher": 100, "InvertedPendulum": 20, "Pendulum": 100}
+
+
+def finite_trial(seed: int, episodes: int = 400) -> tuple[bool, float, float]:
+    """Whether the doubly robust interval covers J; its error; and per-decision importance sampling's."""
+    p = problems.random_problem(0.9, states=8, actions=3, termination=0.1, seed=seed)
+    env, rng, rows = FiniteEnv(p), np.random.default_rng(seed), []
+    env.reset(seed=seed)
+    cumulative = p.behavior.cumsum(1)
+    for episode in range(episodes):
+        state, over, t = env.reset()[0], False, 0
+        while not over:
+            action = int(cumulative[state].searchsorted(rng.random()))
+            following, reward, over, _, _ = env.step(action)
+            rows.append((episode, t, state, action, following, over, reward))
+            state, t = following, t + 1
+    episode, t, s, a, s2, over, reward = map(np.array, zip(*rows))
+    moves, half = (
+        Moves(s, a, reward, s2, ~over, t == 0, t.max() + 1 - t, p.interest[s]),
+        episode >= episodes // 2,
+    )
+    fits = [tabular_fit(moves, p.target, 0.9, seen, ~seen) for seen in (half, ~half)]
+    steps = Steps(episode, reward, 0.9 * ~over, p.interest[s], p.target[s, a] / p.behavior[s, a])
+    robust = assess(steps, fits[0]._make(map(np.hstack, zip(*fits)))).estimates["doubly robust"]
+    sampled = np.mean(steps.interest * returns_to_go(steps.rho * reward, steps.rho * steps.discount))
+    truth = p.objective(p.target)
+    return robust.low <= truth <= robust.high, robust.value - truth, sampled - truth
+
+
+def finite_trials(seeds: Iterable[int]) -> tuple[float, float, float]:
+    """The coverage, and the two root mean squared errors."""
+    covered, *errors = np.array([finite_trial(seed) for seed in seeds]).T
+    return covered.mean(), *np.sqrt(np.square(errors).mean(1))
+
+
+def collected(path: Path, *overrides: str) -> Path:
+    if not path.exists():
+        collect_log(compose.resolved(compose.compose("collect", [*overrides, f"out='{path}'"])))
+    return path
+
+
+def assessed(directory: Path, log: Path, run: int = 0, sabotage: bool = False) -> dict[str, Any]:
+    """To sabotage a policy is to reverse its actions."""
+    saved = directory / f"assessment_{run}_{sabotage}.json"
+    if not saved.exists():
+        policy = SavedPolicy(directory, run)
+        if sabotage:
+            policy.actor.net.split(policy.actor.net.flat)[0][-1].neg_()
+        saved.write_text(json.dumps(assess_on_log(read_job(directory), policy, log, 0.99)))
+    return json.loads(saved.read_text())
+
+
+def uniform(out: Path) -> str:
+    log = collected(out / "uniform.parquet", "env=Reacher")
+    results = finished(out / "uniform", env="Log", env__path=log, env__id="Reacher-v5", runs=5, log__points=1)
+    rows = []
+    for name, sabotage in (("learned", False), ("sabotaged", True)):
+        found = assessed(results.directory, log, sabotage=sabotage)
+        rows.append(
+            [
+                name,
+                *("{value:.3g} [{low:.3g}, {high:.3g}]".format(**e) for e in found["estimates"].values()),
+                found["verdict"],
+            ]
+        )
+    objective = scores(results, "final/objective")[0]
+    truth = f"Return {spread(scores(results))}; seed 0's objective in the simulator {objective:.3g}."
+    return f"{truth}\n\n{table(['policy', *found['estimates'], 'verdict'], rows)}"
+
+
+def narrow(out: Path, env: str, seeds: int, first_seed: int) -> list[Any]:
+    """Each seed has its own log, from one trained controller with noise."""
+    teacher = finished(
+        out / f"{env}_teacher", env=env, seed=500, log__points=1, log__final_episodes=EPISODES[env]
+    )
+    actor, task = SavedPolicy(teacher.directory).actor, simulated_task(read_job(teacher.directory))
+    noisy = behaviors.around(actor, Behavior(name="saved", std=NOISE[env]))
+    episodes = Episodes.benchmark(task, noisy, task.time_limit, 1, EPISODES[env])
+    logger = episodes.behavior_scores()
+    returns, kept, verdicts, false = [], 0, [], 0
+    for seed in range(first_seed, first_seed + seeds):
+        saved = ("behavior=saved", f"behavior.path='{teacher.directory}'", f"behavior.std={NOISE[env]}")
+        log = collected(out / f"{env}_{seed}.parquet", f"env={env}", *saved, f"seed={seed}")
+        bounds = {"env__action_low": task.codec.low, "env__action_high": task.codec.high}
+        results = finished(out / f"{env}_{seed}", env="Log", env__path=log, seed=seed, **bounds)
+        ours = episodes.scores(results.policy().actor)
+        gain = (ours["return"] - logger["return"])[0]
+        returns.append(ours["return"].mean())
+        kept += gain.mean() + 1.96 * gain.std(ddof=1) / len(gain) ** 0.5 >= 0
+        verdicts.append(assessed(results.directory, log)["verdict"])
+        false += verdicts[-1] == "better" and ours["objective"].mean() <= logger["objective"].mean()
+    counts = " / ".join(
+        str(verdicts.count(verdict)) for verdict in ("better", "the data cannot tell", "worse")
+    )
+    return [
+        env,
+        f"{logger['return'].mean():.4g}",
+        f"{scores(teacher)[0]:.4g}",
+        spread(np.array(returns)),
+        f"{kept} of {seeds}",
+        counts,
+        false,
+    ]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=("finite", "uniform", *NOISE))
+    parser.add_argument("--out", type=Path, default=Path("results", "logs"))
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=0)
+    args = parser.parse_args()
+    if args.study == "finite":
+        print(
+            "Coverage {:.1%}; error {:.3g}, against {:.3g} for importance sampling".format(
+                *finite_trials(range(1000, 1200))
+            )
+        )
+    elif args.study == "uniform":
+        print(uniform(args.out))
+    else:
+        header = [
+            "task",
+            "logger",
+            "without noise",
+            "learned",
+            "no worse",
+            "better / cannot tell / worse",
+            "false better",
+        ]
+        print(table(header, [narrow(args.out, args.study, args.seeds, args.first_seed)]))

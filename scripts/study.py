@@ -1,0 +1,214 @@
+"""The learning results in docs/benchmarks.md, as Markdown. Finished runs are kept and reused."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import finished, interval, scores, spread, table
+
+from deeprl.finite import problems
+
+TUNING_SEED = 1000  # reported seeds start at 0
+FINAL_ONLY = {"log__points": 1, "log__episodes": 1}
+
+TASKS: dict[str, dict[str, Any]] = {
+    "Reacher": {"runs": 10},
+    "Reacher, online": {"env": "Reacher", "behavior": "online"},
+    "Reacher, td3": {"env": "Reacher", "algo": "td3"},
+    "InvertedPendulum": {"log__final_episodes": 20},
+    "CartPole": {},
+    "CartPole, deep_bounded_ac": {"env": "CartPole", "algo": "deep_bounded_ac", "runs": 10},
+    "Pendulum": {},
+    "Acrobot, untuned": {"env": "Gym", "env__id": "Acrobot-v1", "log__final_episodes": 20},
+    "Pusher": {},
+    "HalfCheetah": {"runs": 3, "log__final_episodes": 20},
+    "Hopper": {"log__final_episodes": 20},
+    "Walker2d": {"runs": 2, "log__final_episodes": 20},
+    "Swimmer": {"runs": 2, "log__final_episodes": 20},
+}
+
+
+def tasks(out: Path, only: list[str]) -> str:
+    rows = []
+    for name in only or TASKS:
+        results = finished(out / name, **{"env": name, "runs": 5} | FINAL_ONLY | TASKS[name])
+        returns, (reference,) = scores(results), results["references"].values()
+        objective = spread(scores(results, "final/objective"))
+        rows.append(
+            [
+                name,
+                f"{results['steps']:,}",
+                len(returns),
+                spread(returns),
+                f"{returns.min():.4g}",
+                objective,
+                f"{reference['final/return']:.4g}",
+            ]
+        )
+    return table(["task", "steps", "seeds", "return", "worst seed", "objective", "random return"], rows)
+
+
+def forks(out: Path, only: list[str]) -> str:
+    cases = [
+        ("Fork", "linear_", {}),
+        ("Fork", "", {}),
+        ("Fork", "", {"network": "linear"}),
+        ("Fork", "", {"experiment": "provable"}),
+        ("ContinuousFork", "", {}),
+    ]
+    rows = []
+    for env, prefix, more in cases:
+        label = " ".join([env, prefix + "*", *(f"{key}={value}" for key, value in more.items())])
+        runs = [
+            finished(out / f"{env}_{prefix}{a}_{'_'.join(more)}", algo=prefix + a, env=env, runs=30, **more)
+            for a in ("cofpac", "ace", "offpac")
+        ]
+        rows.append([f"`{label}`", *(spread(scores(results)) for results in runs)])
+    return table(["J, 30 seeds", "COF-PAC", "ACE", "Off-PAC"], rows)
+
+
+def devices(out: Path, only: list[str]) -> str:
+    """Under a fixed policy: the worst state's bias in m, and in m / E[m], which is what the actor uses."""
+    plain = {
+        "algo__weighting__discount": None,
+        "algo__weighting__normalize": False,
+        "algo__weighting__width": None,
+    }
+    variants = {
+        "none": {},
+        "normalised ρ": {"algo__weighting__normalize": True},
+        "emphasis discount 0.9": {"algo__weighting__discount": 0.9},
+        "widened policy (0.3)": {"algo__weighting__width": 0.3},
+    }
+    continuous = problems.continuous_fork()
+    density = np.exp(-0.5 * (continuous.action_grid / 0.75) ** 2)  # the actor at its start: std 0.15 of 5
+    cases = {
+        "Fork": (problems.fork(), None, {"experiment": "emphasis_fork"}),
+        "Baird": (problems.baird(), None, {"experiment": "emphasis_baird"}),
+        "ContinuousFork": (
+            continuous,
+            np.tile(density / density.sum(), (3, 1)),
+            {"env": "ContinuousFork", "algo__actor__lr": 0, "algo__actor__last_scale": 0},
+        ),
+    }
+    rows = []
+    for k, (name, change) in enumerate(variants.items()):
+        rows.append([name])
+        for env, (problem, pi, given) in cases.items():
+            results = finished(out / f"{env}_{k}", runs=5, **given, **plain | change)
+            m, truth = (
+                np.array([run["emphasis"] for run in results["runs"]]),
+                problem.emphasis(problem.target if pi is None else pi),
+            )
+            shape = (m / (m @ problem.d)[:, None]).mean(0) / (truth / (truth @ problem.d))
+            rows[-1].append(f"{abs(m.mean(0) / truth - 1).max():.1%} / {abs(shape - 1).max():.1%}")
+    return table(["device (level / shape)", *cases], rows)
+
+
+def baird(out: Path, only: list[str]) -> str:
+    features, rows = ("original", "one_hot", "zero_hot", "aliased"), []
+    for name, more in (
+        ("authors' settings", {}),
+        ("`experiment=gem_averaged`", {"experiment": "gem_averaged"}),
+    ):
+        for solid, steps in ((0.1, 1_000_000), (0.3, 2_000_000)):
+            given = {"algo": "gem", "env": "Baird", "env__solid": solid, "steps": steps, "runs": 30, **more}
+            runs = [finished(out / f"{f}_{solid}_{len(more)}", env__features=f, **given) for f in features]
+            rows.append([name, solid, *(spread(scores(results)) for results in runs)])
+    return table(["GEM", "π(solid)", *features], rows)
+
+
+def tabular(out: Path, only: list[str]) -> str:
+    def run(name: str, **given: Any) -> Any:
+        return finished(out / name, algo="bounded_ac", **given)
+
+    rows = []
+    for recipe in ("paper", "default"):
+        results = run(recipe, env="Gosavi", recipe=recipe, runs=1000)
+        values = np.array([x["values"] for x in results["runs"]])
+        error = np.median(abs(values / [384.3333, 432.6667] - 1).max(1))
+        optimal = np.mean(scores(results, "eval/regret") == 0)
+        found = f"optimal in {optimal:.1%}; V = {', '.join(map(spread, values.T))}"
+        rows.append(
+            [f"Gosavi, `recipe={recipe}`, 1,000 seeds", f"{found}; median worst-state error {error:.2%}"]
+        )
+    for average in (True, False):
+        regret = scores(
+            run(f"smdp_{average}", env="GosaviSMDP", env__average=average, runs=1000), "eval/regret"
+        )
+        rows.append(
+            [
+                f"GosaviSMDP, {'average' if average else 'discounted'}, 1,000 seeds",
+                f"optimal in {np.mean(regret == 0):.1%}",
+            ]
+        )
+    for discount in (0.9, 0.99):
+        shares = []
+        for seed, scale in enumerate(np.logspace(-3, 6, 10).tolist()):
+            problem = {
+                "env__states": 50,
+                "env__actions": 5,
+                "env__discount": discount,
+                "env__reward_scale": scale,
+            }
+            results = run(f"random_{discount}_{seed}", env="Random", env__seed=seed, runs=4, **problem)
+            shares += list(
+                1 - scores(results, "eval/regret") / results["references"]["random policy"]["eval/regret"]
+            )
+        rows.append(
+            [
+                f"10 random MDPs, γ = {discount}, 4 seeds each",
+                f"{np.mean(shares):.2%} of the optimum's gain; worst {min(shares):.2%}",
+            ]
+        )
+    revenue = scores(run("airline", env="Airline", runs=6))
+    rows.append(["Airline, 6 seeds", f"revenue {revenue.mean():,.0f} ± {revenue.std(ddof=1):.0f}"])
+    return table(["problem", "result"], rows)
+
+
+SMALL = {"env": "Reacher", "steps": 30_000, "algo__critic__hidden": [64, 64], "log__final_episodes": 50}
+ABLATIONS: dict[str, tuple[dict[str, Any], list[float]]] = {
+    "Reacher": (SMALL, [0.003, 0.01]),
+    "Reacher, linear actor": (SMALL | {"algo__actor__hidden": []}, [0.003, 0.01]),
+    "Reacher, actor blind to velocity": (
+        SMALL | {"algo__actor__columns": [0, 1, 2, 3, 4, 5, 8, 9]},
+        [0.003, 0.01],
+    ),
+    "Reacher, 8-unit actor, skewed behaviour": (
+        SMALL
+        | {"algo__actor__hidden": [8], "behavior": "gaussian", "behavior__mean": 0.1, "behavior__std": 0.4},
+        [0.003, 0.01],
+    ),
+    "ContinuousFork (J)": ({"env": "ContinuousFork"}, [0.0003, 0.001]),
+}
+
+
+def ablation(out: Path, only: list[str]) -> str:
+    """Every algorithm picks its actor's step size on two tuning seeds, and is then run on ten others."""
+    algos, rows = ("cofpac", "ace", "offpac", "td3"), []
+    for name in only or ABLATIONS:
+        given, rates = ABLATIONS[name]
+        rows.append([name])
+        for algo in algos:
+            common = {"algo": algo, **given, **FINAL_ONLY}
+            tuning = finished(
+                out / name / f"{algo}_tuning", runs=2, seed=TUNING_SEED, algo__actor__lr=rates, **common
+            )
+            results = finished(out / name / algo, runs=10, **tuning["best"]["params"], **common)
+            rows[-1].append(interval(scores(results)))
+    return table(["setting", "COF-PAC", "ACE", "Off-PAC", "TD3"], rows)
+
+
+STUDIES: dict[str, Callable[[Path, list[str]], str]] = {
+    study.__name__: study for study in (tasks, forks, devices, baird, tabular, ablation)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument("only", nargs="*", help="rows of `tasks` or `ablation` (default: all)")
+    parser.add_argument("--out", type=Path, default=Path("results"))
+    args = parser.parse_args()
+    print(STUDIES[args.study](args.out / args.study, args.only))
