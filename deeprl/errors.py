@@ -1,5 +1,6 @@
 """The one error that users are meant to see, and how commands show it."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ class Failure(NamedTuple):
 @contextmanager
 def one_line_errors() -> Iterator[None]:
     """Turn bad input and failed I/O into one line on stderr and a non-zero exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of users' labels
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (UserError, OSError) as error:

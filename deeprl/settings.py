@@ -52,6 +52,7 @@ class Behavior(Base):
 class Schedule(Base):
     lr: SizeGrid
     schedule: Literal["constant", "linear", "polynomial"] = "constant"
+    delay: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     hold: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     scale: Positive = 1000.0
     power: Size = 1.0
@@ -93,6 +94,8 @@ class Estimator(Network, kw_only=True):
 class Critic(Estimator, kw_only=True):
     kind: Literal["action", "state"] = "action"
     twin: bool = False
+    pessimism: SizeGrid = 1.0
+    quadratic: bool = False
     centering: FractionGrid = 0.0
     max_rho: Positive = 1.0
     max_actor_rho: Positive = 2.0

@@ -61,7 +61,7 @@ class Table:
             raise UserError(f"{self.path}, row {self.rows[k]}, column {column}: {shown} {why}")
 
     def text(self, column: str) -> pl.Series:
-        cells = self.frame[column].cast(pl.String).str.strip_chars().fill_null("")
+        cells = self.frame[column].cast(pl.String).str.strip_chars().str.normalize("NFC").fill_null("")
         self.refuse((cells == "").to_numpy(), column, "needs a name")
         broken = cells.str.contains("[\ufffd\0]").to_numpy()
         self.refuse(broken, column, "is not UTF-8 text: save the file as CSV UTF-8")
@@ -102,16 +102,17 @@ class Table:
 
 def _find_header(
     path: Path, is_header: Callable[[list[str]], bool], expected: str
-) -> tuple[int, str, list[str]]:
-    with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
+) -> tuple[int, str, str, list[str]]:
+    """The number of lines above the header, its separator, its line end, and its names."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(iter(lambda: file.readline(1 << 20), ""), HEADER_LINES))
     for number, line in enumerate(lines):
-        if "\0" in line or "\r" in line.rstrip():
-            raise UserError(f"{path} is not UTF-8 text with ordinary line ends: save it as CSV UTF-8")
+        if "\0" in line:
+            raise UserError(f"{path} is not UTF-8 text: save it as CSV UTF-8")
         for separator in SEPARATORS:
             cells = next(csv.reader([line[:100_000].rstrip("\r\n")], delimiter=separator), [])
             if is_header(names := [normal(cell) for cell in cells]):
-                return number, separator, names
+                return number, separator, line[-1], names
     raise UserError(f"{path} has no header with the columns {expected} in its first {HEADER_LINES} lines")
 
 
@@ -138,12 +139,13 @@ def read_table(
             if not is_header(names):
                 raise UserError(f"{path} needs the columns {expected}")
         else:
-            above, separator, names = _find_header(path, is_header, expected)
+            above, separator, line_end, names = _find_header(path, is_header, expected)
             first = above + 2
             names.append("")  # catches cells beyond the header, as from a stray separator
             scan = pl.scan_csv(
                 path,
                 separator=separator,
+                eol_char="\r" if line_end == "\r" else "\n",
                 skip_lines=above + 1,
                 has_header=False,
                 schema={str(k): pl.String for k in range(len(names))},

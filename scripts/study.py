@@ -17,9 +17,14 @@ TASKS: dict[str, dict[str, Any]] = {
     "Reacher": {"runs": 10},
     "Reacher, online": {"env": "Reacher", "behavior": "online"},
     "Reacher, td3": {"env": "Reacher", "algo": "td3"},
-    "InvertedPendulum": {"log__final_episodes": 20},
-    "CartPole": {},
-    "CartPole, deep_bounded_ac": {"env": "CartPole", "algo": "deep_bounded_ac", "runs": 10},
+    "InvertedPendulum": {"runs": 10, "log__final_episodes": 20},
+    "CartPole": {"log__final_episodes": 20},
+    "CartPole, deep_bounded_ac": {
+        "env": "CartPole",
+        "algo": "deep_bounded_ac",
+        "runs": 10,
+        "log__final_episodes": 20,
+    },
     "Pendulum": {},
     "Acrobot, untuned": {"env": "Gym", "env__id": "Acrobot-v1", "log__final_episodes": 20},
     "Pusher": {},
@@ -54,7 +59,6 @@ def forks(out: Path, only: list[str]) -> str:
     cases = [
         ("Fork", "linear_", {}),
         ("Fork", "", {}),
-        ("Fork", "", {"network": "linear"}),
         ("Fork", "", {"experiment": "provable"}),
         ("ContinuousFork", "", {}),
     ]
@@ -63,10 +67,10 @@ def forks(out: Path, only: list[str]) -> str:
         label = " ".join([env, prefix + "*", *(f"{key}={value}" for key, value in more.items())])
         runs = [
             finished(out / f"{env}_{prefix}{a}_{'_'.join(more)}", algo=prefix + a, env=env, runs=30, **more)
-            for a in ("cofpac", "ace", "offpac")
+            for a in ("cofpac", "offpac")[: 2 - len(more)]
         ]
         rows.append([f"`{label}`", *(spread(scores(results)) for results in runs)])
-    return table(["J, 30 seeds", "COF-PAC", "ACE", "Off-PAC"], rows)
+    return table(["J, 30 seeds", "COF-PAC", "Off-PAC"], rows)
 
 
 def devices(out: Path, only: list[str]) -> str:
@@ -83,14 +87,19 @@ def devices(out: Path, only: list[str]) -> str:
         "widened policy (0.3)": {"algo__weighting__width": 0.3},
     }
     continuous = problems.continuous_fork()
-    density = np.exp(-0.5 * (continuous.action_grid / 0.75) ** 2)  # the actor at its start: std 0.15 of 5
+    density = np.exp(-0.5 * (continuous.action_grid / 0.75) ** 2)  # std 0.15, with bounds of 5
     cases = {
         "Fork": (problems.fork(), None, {"experiment": "emphasis_fork"}),
         "Baird": (problems.baird(), None, {"experiment": "emphasis_baird"}),
         "ContinuousFork": (
             continuous,
             np.tile(density / density.sum(), (3, 1)),
-            {"env": "ContinuousFork", "algo__actor__lr": 0, "algo__actor__last_scale": 0},
+            {
+                "env": "ContinuousFork",
+                "algo__actor__lr": 0,
+                "algo__actor__last_scale": 0,
+                "algo__actor__std": 0.15,
+            },
         ),
     }
     rows = []
@@ -168,20 +177,26 @@ def tabular(out: Path, only: list[str]) -> str:
     return table(["problem", "result"], rows)
 
 
-SMALL = {"env": "Reacher", "steps": 30_000, "algo__critic__hidden": [64, 64], "log__final_episodes": 50}
+SMALL = {
+    "env": "Reacher",
+    "steps": 30_000,
+    "algo__steps_per_update": 28,
+    "algo__critic__hidden": [64, 64],
+    "log__final_episodes": 50,
+}
 ABLATIONS: dict[str, tuple[dict[str, Any], list[float]]] = {
-    "Reacher": (SMALL, [0.003, 0.01]),
-    "Reacher, linear actor": (SMALL | {"algo__actor__hidden": []}, [0.003, 0.01]),
+    "Reacher": (SMALL, [0.004, 0.012]),
+    "Reacher, linear actor": (SMALL | {"algo__actor__hidden": []}, [0.004, 0.012]),
     "Reacher, actor blind to velocity": (
         SMALL | {"algo__actor__columns": [0, 1, 2, 3, 4, 5, 8, 9]},
-        [0.003, 0.01],
+        [0.004, 0.012],
     ),
     "Reacher, 8-unit actor, skewed behaviour": (
         SMALL
         | {"algo__actor__hidden": [8], "behavior": "gaussian", "behavior__mean": 0.1, "behavior__std": 0.4},
-        [0.003, 0.01],
+        [0.004, 0.012],
     ),
-    "ContinuousFork (J)": ({"env": "ContinuousFork"}, [0.0003, 0.001]),
+    "ContinuousFork (J)": ({"env": "ContinuousFork"}, [0.001, 0.004]),
 }
 
 

@@ -13,6 +13,7 @@ algo:
     weight_decay: 0.0
     lr: ${oc.select:tables.emphasis_lr,0.003}
     schedule: linear
+    delay: 0.0
     hold: 0.4
     scale: 1000
     power: 1.0

@@ -15,5 +15,6 @@ algo:
     stochastic: false
   critic:
     kind: state
+    hidden: [64, 64]
     twin: false
     centering: 0.0

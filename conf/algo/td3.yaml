@@ -1,8 +1,8 @@
 # @package _global_
 defaults:
   - base/neural
-  - _self_
   - optional /tuned/neural: ${env}
+  - _self_
 
 algo:
   name: td3
@@ -12,3 +12,5 @@ algo:
   target_clip: 0.5
   actor:
     stochastic: false
+  critic:
+    twin: true  # whatever the task's config says

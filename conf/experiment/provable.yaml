@@ -6,7 +6,7 @@ defaults:
 
 algo:
   weighting: {discount: null, width: null, normalize: false}
-  actor: {optimizer: sgd, weight_decay: 0.0, lr: 0.02, schedule: polynomial, scale: 1000, power: 0.9}
+  actor: {optimizer: sgd, weight_decay: 0.0, lr: 0.05, delay: 0.2, schedule: polynomial, scale: 1000, power: 0.9}
   emphasis:
     link: linear
     rule: gradient_td

@@ -16,8 +16,8 @@ from deeprl.nn.layers import MLP, per_run
 class ActionValue(Estimator):
     """q(s, a), learned by expected SARSA.
 
-    For discrete actions there is one output an action. For continuous ones, q = net(s, a) + b·a + c·a²,
-    which takes control costs off the network's hands; a linear critic has x(s) ⊗ (1, a, a²) as features.
+    For discrete actions there is one output an action. For continuous ones, `quadratic` adds b·a + c·a²
+    to the network, to take control costs off its hands; a linear critic has x(s) ⊗ (1, a, a²) as features.
     The network learns q − `offset`, a tracked constant, so that it need not fit the values' level.
     """
 
@@ -25,14 +25,15 @@ class ActionValue(Estimator):
         self, config: settings.Critic, spec: Spec, seeds: Sequence[int], device: torch.device | str
     ) -> None:
         self.discrete, self.copies = spec.discrete, 1 + config.twin
-        self.view = View(spec.observations, spec.features, device)
+        self.view, self.quadratic = View(spec.observations, spec.features, device), config.quadratic
         self.sees_action = bool(config.hidden) and not spec.discrete
         if self.sees_action:
-            inputs, outputs, free = self.view.size + spec.actions, 1, 2 * spec.actions
+            inputs, outputs, free = self.view.size + spec.actions, 1, 2 * spec.actions * config.quadratic
         else:
             inputs, outputs, free = self.view.size, spec.actions if spec.discrete else 1 + 2 * spec.actions, 0
         super().__init__(config, inputs, outputs, seeds, "critic", device, self.copies, free)
         self.fixed = self.net.frozen(self.net.flat)
+        self.pessimism = per_run(config.pessimism, len(seeds), device)
         self.offset = torch.zeros(len(seeds), 1, 1, device=device)
         self.centering = per_run(config.centering, len(seeds), device) if config.centering else None
 
@@ -57,6 +58,8 @@ class ActionValue(Estimator):
         heads = list(out.chunk(2, -1)) if self.corrects else [out]
         if not self.sees_action:
             return [(head * self._basis(action)).sum(-1, keepdim=True) for head in heads]
+        if not self.quadratic:
+            return heads
         powers = torch.cat([action, action * action], -1)
         return [torch.baddbmm(heads[0], powers, net.parameters[-1].mT), *heads[1:]]
 
@@ -73,7 +76,10 @@ class ActionValue(Estimator):
         q, *h = self.heads(self.net, batch.obs, batch.action)
         next_q = self.heads(self.net if self.corrects else self.target, batch.next_obs, next_action)[0]
         with torch.no_grad():
-            lowest = self._by_copy(next_q).amin(1) if self.copies > 1 else next_q
+            lowest = next_q
+            if self.copies > 1:  # a pessimism of 1 takes the lower twin, and more goes below it
+                twins = self._by_copy(next_q)
+                lowest = torch.lerp(twins.mean(1), twins.amin(1), self.pessimism)
             error = rules.td_error(
                 batch.reward[:, None], discount[:, None], (lowest + self.offset)[:, None],
                 self._by_copy(q) + self.offset[:, None],

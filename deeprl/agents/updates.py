@@ -42,7 +42,7 @@ def captured(function: Callable[..., Samples], inputs: Sequence[Tensor], state: 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """A copy that does not make the host wait for the device."""
     tensor = torch.as_tensor(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class Updater:

@@ -15,7 +15,7 @@ MOMENTUM, SQUARE_DECAY, EPSILON = 0.9, 0.99, 1e-8
 
 def step_size(settings: Schedule, update: int, updates: int) -> np.ndarray:
     """The step size at update number `update` of `updates`: a scalar, or one value for each run."""
-    lr = np.asarray(settings.lr)
+    lr = np.asarray(settings.lr) * (update >= settings.delay * updates)
     if settings.schedule == "linear":
         return rules.linear_decay(lr, update / max(updates, 1), settings.hold)
     if settings.schedule == "polynomial":

@@ -83,9 +83,13 @@ def test_time_limits_bootstrap_and_termination_wins(train, ending, recipe, value
     """A fifth of the steps end an episode; if they are terminal, v = 1 + 0.9 · 0.8 · v."""
     task = {"env__id": "helpers:OneState-v0", "env__kwargs__ending": ending, "env__discount": 0.9}
     pace = {"algo__critic__target_every": 1, "algo__critic__schedule": "linear", "algo__critic__twin": False}
-    results = train("offpac", "Gym", recipe=recipe, steps=8000, algo__actor__lr=0, **task, **pace)
+    pace |= {"algo__critic__lr": 0.04, "algo__critic__weight_decay": 0} if recipe == "default" else {}
+    results = train("offpac", "Gym", recipe=recipe, behavior="uniform", steps=8000, **task, **pace)
+    tolerance = 0.15 if recipe == "paper" else 0.04  # its clipping and RMSprop shrink the rare large errors
     agent, scale = restored_agent(results)
-    assert scale * float(agent.state_values(agent.actor.scaler(points(1)))) == pytest.approx(value, rel=0.04)
+    assert scale * float(agent.state_values(agent.actor.scaler(points(1)))) == pytest.approx(
+        value, rel=tolerance
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,8 +98,9 @@ def test_time_limits_bootstrap_and_termination_wins(train, ending, recipe, value
 def test_the_emphasis_network_on_continuous_states(train, bias, interest):
     fixed = {"algo__actor__lr": 0, "algo__actor__last_scale": 0, "algo__actor__bias": bias}
     task = {"env__id": "helpers:Drift-v0", "env__discount": 0.9, "env__interest": interest}
+    task |= {"behavior": "uniform", "algo__critic__hidden": [4], "algo__actor__hidden": []}
     agent, _ = restored_agent(
-        train("cofpac", "Gym", steps=16_000, env__max_episode_steps=2000, log__points=1, **task, **fixed)
+        train("cofpac", "Gym", steps=30_000, env__max_episode_steps=2000, log__points=1, **task, **fixed)
     )
     x, p = np.linspace(0.02, 0.98, 25), 1 / (1 + np.exp(-bias[1]))
     i = x if interest else np.ones(25)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -138,3 +139,14 @@ def test_the_wheel_runs_from_another_directory(tmp_path):
         call, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}, capture_output=True, text=True
     )
     assert done.returncode == 0 and "site/deeprl/conf" in done.stdout
+
+
+def test_the_worked_example_of_adding_an_algorithm(tmp_path):
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    (tmp_path / "mine" / "algo").mkdir(parents=True)
+    (tmp_path / "residual.py").write_text(blocks["python"])
+    (tmp_path / "mine" / "algo" / "residual.yaml").write_text(blocks["yaml"])
+    output("train", *blocks["sh"].split()[3:], cwd=tmp_path)
+    summary = json.loads((tmp_path / "runs" / "residual" / "summary.json").read_text())
+    assert all(run["metrics"]["error/value"] < 2 for run in summary["runs"])  # from 5.3, where TD diverges

@@ -97,6 +97,7 @@ def test_bad_rows_are_named(read, rows, message):
     [
         MACHINE.replace(",", ";").replace(".", ","),
         MACHINE.replace(",", "\t"),
+        MACHINE.replace("\n", "\r"),
         MACHINE.replace(",", " , "),
         "\ufeff" + MACHINE.replace("\n", "\r\n"),
         'Machine 7, "as built"\n\n' + MACHINE.replace("\nworn", "\n,,,,\n\nworn"),

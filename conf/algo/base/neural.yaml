@@ -18,8 +18,9 @@ algo:
     last_scale: 0.01
     optimizer: muon
     weight_decay: 0.05
-    lr: 0.01
+    lr: 0.003
     schedule: linear
+    delay: 0.0
     hold: 0.4
     scale: 1000
     power: 1.0
@@ -33,14 +34,15 @@ algo:
     saturation: 0.0005
     trust: 1.0
   critic:
-    hidden: [64, 64]
+    hidden: [96, 96]
     activation: relu
     layer_norm: true
     last_scale: 0.1
     optimizer: muon
     weight_decay: 0.05
-    lr: 0.01
+    lr: 0.005
     schedule: linear
+    delay: 0.0
     hold: 0.4
     scale: 1000
     power: 1.0
@@ -49,6 +51,8 @@ algo:
     ridge: 0.0
     h_penalty: 0.0
     twin: true
+    pessimism: 1.0
+    quadratic: true
     centering: 0.05
     target_rate: 0.3
     target_every: 1

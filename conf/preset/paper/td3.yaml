@@ -1,5 +1,5 @@
 # @package _global_
-# TD3's published settings, on our critic at 64-64, with one critic step for each transition.
+# TD3's published settings, on COF-PAC's 64-64 networks, with one critic step for each transition.
 steps: 100000
 log:
   every: 1000
@@ -35,5 +35,6 @@ algo:
     lr: 0.001
     schedule: constant
     twin: true
+    quadratic: false
     centering: 0.0
     target_rate: 0.0025  # each critic step: 0.005 for each actor step

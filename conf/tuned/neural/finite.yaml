@@ -1,10 +1,9 @@
 # @package _global_
-# Shared by the finite problems. The actor must be slow enough for the critics to keep up.
-steps: 30000
+# Shared by the finite problems. The actor waits until the critics have settled.
+steps: 20000
 tables:
   emphasis_discount: null  # the problem's own
   emphasis_lr: 0.01
 algo:
-  steps_per_update: 10
-  actor: {lr: 0.0003, weight_decay: 0.0}
-  critic: {weight_decay: 0.0}
+  actor: {lr: 0.004, delay: 0.3}
+  critic: {hidden: [32, 32], activation: silu, lr: 0.01, twin: false, quadratic: false}

@@ -1,4 +1,4 @@
 # @package _global_
-steps: 50000000
+steps: 30000000
 log:
   points: 20
