@@ -66,12 +66,12 @@ def collected(path: Path, *overrides: str) -> Path:
 
 
 def assessed(directory: Path, log: Path, run: int = 0, sabotage: bool = False) -> dict[str, Any]:
-    """To sabotage a policy is to reverse its actions."""
+    """To sabotage a policy is to push its actions to their upper bound."""
     saved = directory / f"assessment_{run}_{sabotage}.json"
     if not saved.exists():
         policy = SavedPolicy(directory, run)
         if sabotage:
-            policy.actor.net.split(policy.actor.net.flat)[0][-1].neg_()
+            policy.actor.net.split(policy.actor.net.flat)[0][-1][:, -1] += 5
         saved.write_text(json.dumps(assess_on_log(read_job(directory), policy, log, 0.99)))
     return json.loads(saved.read_text())
 

@@ -56,4 +56,6 @@ def supported(
         weight = gap.square().mean(1, keepdim=True).sqrt() / trust
     if isinstance(pi, Categorical) and isinstance(mu, Categorical):
         return value + weight * (pi.probs * mu.log_probs).sum(-1, keepdim=True)
-    return value + weight * mu.log_prob(pi.greedy())
+    assert isinstance(mu, Normal)
+    precision = (mu.std**-2 - 1).clamp(min=0)  # wider than the box is as good as uniform
+    return value - 0.5 * weight * (precision * (pi.greedy() - mu.mean).square()).sum(-1, keepdim=True)

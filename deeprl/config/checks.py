@@ -2,6 +2,7 @@
 
 import re
 from functools import reduce
+from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -71,6 +72,8 @@ def _check_pair(job: Job) -> None:
 
 
 def _check_neural(job: Job, algo: settings.Neural) -> None:
+    if job.device == "cuda" and version("torch").endswith("+cpu"):
+        raise UserError("device=cuda needs a GPU and a CUDA build of PyTorch; this is the CPU build")
     if algo.warmup >= job.steps:
         algo.warmup = max(job.steps // 2 // algo.envs, 1) * algo.envs
     linear = {"linear": ("actor", "critic", "emphasis"), "linear_critics": ("critic", "emphasis")}

@@ -31,10 +31,11 @@ def _table_bytes(states: int, actions: int) -> float:
 
 
 def linear_plan(job: Job, algo: settings.Linear) -> Plan:
+    problem = objects.finite(job.env)
+    objects.resolve(algo.rule, "algo.rule")
+
     from deeprl.runs.linear import ScoredLinear
 
-    objects.resolve(algo.rule, "algo.rule")
-    problem = objects.finite(job.env)
     columns = ["eval/objective", "eval/gradient_norm"] * ("policy" in algo.learns)
     columns += ["error/value_average", "error/value"] * bool({"v", "q"} & {*algo.learns})
     columns += ["error/emphasis"] * bool({"emphasis", "trace"} & {*algo.learns})

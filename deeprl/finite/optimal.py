@@ -1,6 +1,7 @@
 """Optimal control by sparse dynamic programming, under the discounted or the average criterion."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy import ndarray
@@ -102,7 +103,7 @@ def _backup(mdp: MDP, values: ndarray, gain: float | None) -> tuple[ndarray, nda
     """Action values, −∞ where unavailable, and their maximum in each state, 0 where terminal."""
     q = mdp.mean_reward + (mdp.discounted @ values).reshape(mdp.available.shape)
     q = np.where(mdp.available, q if gain is None else q - gain * mdp.mean(mdp.time), -np.inf)
-    best = q.max(1)
+    best = reduce(np.maximum, q.T) if mdp.actions < 16 else q.max(1)  # NumPy is slow along a short axis
     return q, np.where(best > -np.inf, best, 0.0)
 
 
@@ -131,10 +132,15 @@ def policy_iteration(mdp: MDP) -> Solution:
 def value_iteration(mdp: MDP) -> Solution:
     if mdp.average:
         raise UserError("value iteration needs a discount; policy iteration solves the average criterion")
-    values = np.zeros(mdp.states)
+    values, discount = np.zeros(mdp.states), mdp.discount.max()
+    # Under one discount, a change that all states share can be summed to its limit (MacQueen's bounds).
+    extrapolates = mdp.discount.min() == discount < 1 and mdp.available.any(1).all()
     for sweep in range(1, MAX_SWEEPS + 1):
         q, best = _backup(mdp, values, None)
-        if abs(best - values).max() <= TOLERANCE * abs(best).max():
+        change = best - values
+        shared = (change.max() + change.min()) / 2 if extrapolates else 0.0
+        if abs(change - shared).max() <= TOLERANCE * abs(best).max():
+            best += shared and shared * discount / (1 - discount)
             return _solution(mdp, q.argmax(1), best, None, sweep)
         values = best
     raise UserError(f"value iteration did not converge in {MAX_SWEEPS:,} sweeps: use policy iteration")

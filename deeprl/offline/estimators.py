@@ -102,7 +102,7 @@ def assess(steps: Steps, fit: Fit) -> Assessment:
         verdict, reason = "worse", "the interval of the difference lies below zero"
     elif not (difference.low > margin and direct.low > 0):
         reason = "the estimates do not set the two policies clearly apart"
-    elif difference.effective_rows < MIN_EFFECTIVE_ROWS or steps.rho.mean() < 0.5:
+    elif _effective(i * steps.rho) < MIN_EFFECTIVE_ROWS or steps.rho.mean() < 0.5:
         reason = "the log holds too few of the policy's actions to confirm a gain"
     else:
         verdict, reason = "better", "the interval of the difference lies above zero"

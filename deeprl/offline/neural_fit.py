@@ -20,7 +20,7 @@ from deeprl.offline.dataset import CHUNK
 from deeprl.offline.estimators import Fit
 
 SEEDS = (0, 1, 2)
-UPDATES = 2500
+UPDATES = 1600
 ACTION_SAMPLES = 4
 
 

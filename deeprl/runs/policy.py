@@ -60,6 +60,8 @@ class SavedPolicy:
             self.codec.observations, self.codec.actions, self.codec.discrete, 0.0, actor_features=features
         )
         actor = Actor(msgspec.convert(self.facts["actor"], settings.Actor), spec, [0])
+        if not np.isfinite(arrays["weights"]).all():
+            raise UserError("this run had diverged when it was saved")
         actor.load(arrays)
         return actor
 

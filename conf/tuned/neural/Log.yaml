@@ -1,0 +1,3 @@
+# @package _global_
+algo:
+  actor: {lr: 0.007}
