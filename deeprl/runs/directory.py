@@ -53,7 +53,7 @@ def describe(directory: Path, job: Job, device: str) -> None:
         "python": platform.python_version(),
         "packages": {name: found.version for name in _PACKAGES for found in distributions(name=name)},
         "platform": platform.platform(),
-        "processor": platform.machine(),
+        "architecture": platform.machine(),
         "cores": os.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,
         "device": device,

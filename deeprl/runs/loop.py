@@ -94,7 +94,8 @@ class Training:
         run_directory.describe(directory, job, plan.device)
         wanted = len(runs) * (3 if plan.uses_spare_cores else 1)
         cores = cleanup.enter_context(workers.claimed_cores(wanted, job.workers))
-        self.stack = Stack(plan, job.algo, runs, cores, cleanup)
+        self.shards = facts.get("shards") or job.workers or workers.machine_cores()
+        self.stack = Stack(plan, job.algo, runs, self.shards, cores, cleanup)
         last = {
             name.removeprefix("last/"): state.pop(name) for name in list(state) if name.startswith("last/")
         }
@@ -114,7 +115,7 @@ class Training:
         self.log(self.stack.flush())
         state, facts = self.stack.state(), self.logbook.mark()
         last = {f"last/{name}": values for name, values in self.logbook.last.items()}
-        facts |= {"step": self.step, "inputs": self.plan.facts.get("inputs")}
+        facts |= {"step": self.step, "shards": self.shards, "inputs": self.plan.facts.get("inputs")}
         storage.save(
             self.directory / storage.CHECKPOINT, state | last, facts, self.directory / storage.PREVIOUS
         )

@@ -50,20 +50,44 @@ class Shard:
         return [Report(step, metrics(), failures) for step, metrics, failures in due]
 
 
+class Host:
+    """The shards that one process trains, one after another."""
+
+    def __init__(self, plan: Plan, algo: Any, shards: Sequence[Sequence[grid.Run]], spare: int) -> None:
+        self.shards = [Shard(plan, algo, runs, spare) for runs in shards]
+
+    def call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
+        return [getattr(shard, method)(*given) for shard, given in zip(self.shards, arguments)]
+
+    def close(self) -> None:
+        for shard in reversed(self.shards):
+            shard.close()
+
+
 class Stack:
+    """Rounding depends on how runs are stacked, so `shards` must not vary with the `cores` at hand."""
+
     def __init__(
-        self, plan: Plan, algo: Any, runs: Sequence[grid.Run], cores: int, cleanup: ExitStack
+        self, plan: Plan, algo: Any, runs: Sequence[grid.Run], shards: int, cores: int, cleanup: ExitStack
     ) -> None:
-        self.slices = workers.shares(len(runs), cores if plan.device == "cpu" else 1)
-        spare = cores // len(self.slices) - 1
+        self.slices = workers.shares(len(runs), shards if plan.device == "cpu" else 1)
+        self.hosted = workers.shares(len(self.slices), cores)
+        spare, aside = max(0, cores // len(self.slices) - 1), len(self.hosted) > 1
         self.workers = [
-            workers.start(cleanup, partial(Shard, plan, algo, runs[part], spare), aside=len(self.slices) > 1)
-            for part in self.slices
+            workers.start(
+                cleanup, partial(Host, plan, algo, [runs[s] for s in self.slices[part]], spare), aside
+            )
+            for part in self.hosted
         ]
 
+    def _each(self, method: str, arguments: Sequence[tuple]) -> Callable[[], list[Any]]:
+        results = [
+            worker.submit("call", method, arguments[part]) for worker, part in zip(self.workers, self.hosted)
+        ]
+        return lambda: [value for result in results for value in result()]
+
     def _everywhere(self, method: str, *arguments: Any) -> Callable[[], list[Any]]:
-        results = [worker.submit(method, *arguments) for worker in self.workers]
-        return lambda: [result() for result in results]
+        return self._each(method, [arguments] * len(self.slices))
 
     def _reports(self, method: str, *arguments: Any) -> Callable[[], list[Report]]:
         results = self._everywhere(method, *arguments)
@@ -83,8 +107,7 @@ class Stack:
 
     def restore(self, state: Mapping[str, ndarray], step: int) -> None:
         shares = [{name: array[part] for name, array in state.items()} for part in self.slices]
-        for result in [worker.submit("restore", share, step) for worker, share in zip(self.workers, shares)]:
-            result()
+        self._each("restore", [(share, step) for share in shares])()
 
     def finish(self) -> Outcome:
         parts = self._everywhere("finish")()

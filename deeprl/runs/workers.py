@@ -31,6 +31,10 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
+def machine_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+
+
 def try_lock(path: Path, stack: ExitStack) -> bool:
     """Lock a file or directory until `stack` closes or the process dies. False if another holds it."""
     if sys.platform == "win32":

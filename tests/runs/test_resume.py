@@ -206,6 +206,13 @@ def test_jobs_share_the_cores(tmp_path, monkeypatch):
         assert cores == 8
 
 
+def test_a_busy_machine_changes_no_number(tmp_path):
+    job = JOBS["cofpac"] | QUICK | {"log.checkpoint_seconds": 60}
+    idle = deeprl.run(directory=tmp_path / "idle", **job)
+    with workers.claimed_cores(10_000, None):
+        assert deeprl.run(directory=tmp_path / "busy", **job) == idle
+
+
 def test_a_checkpoint_loads_with_weights_only(train):
     results = train("cofpac", "Pendulum", steps=200)
     loaded = torch.load(results.directory / storage.CHECKPOINT, weights_only=True)
@@ -224,8 +231,8 @@ def test_tensorboard_has_each_seed_and_the_mean(train):
 )
 def test_format_1_keeps_opening(tmp_path, name, observation):
     directory = shutil.copytree(ROOT / "tests" / "fixtures" / "format1" / name, tmp_path / name)
-    assert deeprl.load_policy(directory)(observation) == pytest.approx(
-        np.loadtxt(directory / "action.txt"), abs=1e-5
+    assert np.ravel(deeprl.load_policy(directory)(observation)) == pytest.approx(
+        np.loadtxt(directory / "action.txt", ndmin=1), abs=1e-5
     )
     curve = [line for line in csv_of(directory).splitlines() if ",final/" not in line]
     assert deeprl.run(resume=directory, steps=400)["runs"][0]["status"] == "finished"
