@@ -167,7 +167,6 @@ class Linear(Algo, tag="linear"):
     h_penalty: SizeGrid = 0.0
     lam: FractionGrid = 1.0
     radius: SizeGrid = 0.0
-    averaging: Size | None = None
     init_std: Size = 1.0
 
 

@@ -116,19 +116,6 @@ def devices(out: Path, only: list[str]) -> str:
     return table(["device (level / shape)", *cases], rows)
 
 
-def baird(out: Path, only: list[str]) -> str:
-    features, rows = ("original", "one_hot", "zero_hot", "aliased"), []
-    for name, more in (
-        ("authors' settings", {}),
-        ("`experiment=gem_averaged`", {"experiment": "gem_averaged"}),
-    ):
-        for solid, steps in ((0.1, 1_000_000), (0.3, 2_000_000)):
-            given = {"algo": "gem", "env": "Baird", "env__solid": solid, "steps": steps, "runs": 30, **more}
-            runs = [finished(out / f"{f}_{solid}_{len(more)}", env__features=f, **given) for f in features]
-            rows.append([name, solid, *(spread(scores(results)) for results in runs)])
-    return table(["GEM", "π(solid)", *features], rows)
-
-
 def tabular(out: Path, only: list[str]) -> str:
     def run(name: str, **given: Any) -> Any:
         return finished(out / name, algo="bounded_ac", **given)
@@ -217,7 +204,7 @@ def ablation(out: Path, only: list[str]) -> str:
 
 
 STUDIES: dict[str, Callable[[Path, list[str]], str]] = {
-    study.__name__: study for study in (tasks, forks, devices, baird, tabular, ablation)
+    study.__name__: study for study in (tasks, forks, devices, tabular, ablation)
 }
 
 if __name__ == "__main__":

@@ -6,4 +6,3 @@ algo:
   learns: [emphasis]
   lr: 0.02
   ridge: 0.0
-  averaging: null  # report an average that weights step k by k ^ this

@@ -5,4 +5,3 @@ algo:
   name: semi_gradient_emphasis
   learns: [emphasis]
   lr: 0.01
-  averaging: null

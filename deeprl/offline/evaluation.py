@@ -106,4 +106,9 @@ def evaluate(
     steps = Steps(
         log.episode, log.column("reward"), discount * (1.0 - log.column("last")), log.column("interest"), rho
     )
-    return assess(Steps(*(column[~trained_on] for column in steps)), Fit(*map(np.hstack, zip(*fits))))
+    # No value lies beyond what the logged rewards can add up to, however the fits extrapolate.
+    reach = np.cumsum(discount ** np.arange(remaining.max()))[remaining[~trained_on] - 1]
+    low, high = min(steps.reward.min(), 0) * reach, max(steps.reward.max(), 0) * reach
+    *values, m = map(np.hstack, zip(*fits))
+    fit = Fit._make([*(x.clip(low, high) for x in values), m])
+    return assess(Steps(*(column[~trained_on] for column in steps)), fit)

@@ -13,7 +13,7 @@ from deeprl.finite.problems import Problem
 from deeprl.seeding import generator
 from deeprl.settings import Linear
 from deeprl.streaming.compiled import draw, jitable, kernel, records, streams
-from deeprl.streaming.linear_rules import Rates, Step, Weights, add, dot
+from deeprl.streaming.linear_rules import Rates, Step, Weights, dot
 from deeprl.streaming.world import World, first_state, transition, world_of
 
 DIVERGED = 1e20  # a weight this large stops its run
@@ -39,7 +39,6 @@ class Progress(NamedTuple):
 
     stream: ndarray
     position: ndarray  # state and action
-    mean_m: ndarray  # the averaged emphasis weights
     last_trace: ndarray  # in each state
     error: ndarray  # the sum of |estimate − m(S_t)| and the number of terms
     diverged_at: ndarray
@@ -83,13 +82,7 @@ def _compile(rule: Callable[[Step, Weights, Rates], None]) -> Callable[..., None
             if at.diverged_at[k]:
                 continue
             w = Weights(W.m[k], W.m_aux[k], W.v[k], W.v_aux[k], W.q[k], W.q_aux[k], W.theta[k], W.trace[k])
-            X, actor_X, stream, p, mean_m = (
-                on.features[k],
-                on.actor_features[k],
-                at.stream[k],
-                P[k],
-                at.mean_m[k],
-            )
+            X, actor_X, stream, p = on.features[k], on.actor_features[k], at.stream[k], P[k]
             s, a, error = at.position[k, 0], at.position[k, 1], at.error[k, 0]
             if begin == 0:
                 s = first_state(world, stream)
@@ -104,7 +97,7 @@ def _compile(rule: Callable[[Step, Weights, Rates], None]) -> Callable[..., None
                     _softmax(w.theta, actor_X[s], pi)
                     _softmax(w.theta, actor_X[s2], next_pi)
                 rho, next_rho = pi[a] / on.behavior[s, a], next_pi[a2] / on.behavior[s2, a2]
-                estimate = w.trace[0] if on.scores_trace else dot(mean_m if p.averages else w.m, X[s])
+                estimate = w.trace[0] if on.scores_trace else dot(w.m, X[s])
                 error += abs(estimate - on.emphasis[s])
                 at.last_trace[k, s] = w.trace[0]
                 reward, discount, i, i2 = (
@@ -116,10 +109,6 @@ def _compile(rule: Callable[[Step, Weights, Rates], None]) -> Callable[..., None
                 step = Step(X[s], X[s2], actor_X[s], pi, a, a2, reward, discount, rho, next_rho, i, i2)
                 rule(step, w, _rates(p, t))
                 w.trace[0] = rules.followon(i2, discount, rho, w.trace[0])
-                if p.averages:
-                    rate = rules.averaging_rate(t + 1, p.recency)
-                    add(mean_m, -rate, mean_m)
-                    add(mean_m, rate, w.m)
                 s, a = s2, a2
                 if (t + 1) % CHECK_EVERY == 0 and not _bounded(w):
                     at.diverged_at[k] = t + 1
@@ -161,19 +150,15 @@ class LinearLearner:
         self.progress = Progress(
             stream=streams(seeds),
             position=np.zeros((runs, 2), np.int64),
-            mean_m=m.copy(),
             last_trace=np.zeros((runs, states)),
             error=np.zeros((runs, 2)),
             diverged_at=np.zeros(runs, np.int64),
             pi=np.zeros((runs, 2, actions)),
         )
         names = (*Rates._fields, "scale", "power", "actor_power")
-        self.averages = settings.averaging is not None
         self.parameters = records(
             runs,
             **{name: getattr(settings, name) for name in names},
-            averages=self.averages,
-            recency=settings.averaging or 0,
         )
         self._advance = _compile(pkgutil.resolve_name(settings.rule))
         self.step = 0
@@ -196,9 +181,7 @@ class LinearLearner:
         """(runs, S). For a trace, its value at the last visit."""
         if self.setting.scores_trace:
             return self.progress.last_trace
-        return np.einsum(
-            "rsf,rf->rs", self.setting.features, self.progress.mean_m if self.averages else self.weights.m
-        )
+        return np.einsum("rsf,rf->rs", self.setting.features, self.weights.m)
 
     def state_values(self) -> ndarray:
         return np.einsum("rsf,rf->rs", self.setting.features, self.weights.v)

@@ -1,4 +1,4 @@
 # @package _global_
+# As on InvertedPendulum, pessimism keeps the cart where random episodes have been.
 algo:
-  actor: {activation: silu, lr: 0.01}
-  critic: {activation: silu, hidden: [64, 64], lr: 0.01, target_rate: 0.8}
+  critic: {hidden: [64, 64], pessimism: 3.0}
