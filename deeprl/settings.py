@@ -168,6 +168,7 @@ class Linear(Algo, tag="linear"):
     lam: FractionGrid = 1.0
     radius: SizeGrid = 0.0
     init_std: Size = 1.0
+    emphasis_init_std: Size | None = None  # None is `init_std`
 
 
 class StepSize(Base):

@@ -61,7 +61,7 @@ def emphasis(r: Reproduction) -> None:
         rows.append([solid])
         for ax, features in zip(line, FEATURES):
             gem = r.run(f"gem_{solid}_{features}", "paper_emphasis", 50_000, env__features=features, **given)
-            bands = {"GEM": curve(gem, "error/emphasis"), "follow-on trace": curve(trace, "error/emphasis")}
+            bands = {"follow-on trace": curve(trace, "error/emphasis"), "GEM": curve(gem, "error/emphasis")}
             figures.draw(ax, {name: curves.band(c) for name, c in bands.items()}, "error/emphasis")
             ax.set(title=f"{features}, π(solid) = {solid}", yscale="linear", ylim=(0, 160))
             rows[-1].append(spread(scores(gem)))

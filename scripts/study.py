@@ -56,20 +56,11 @@ def tasks(out: Path, only: list[str]) -> str:
 
 
 def forks(out: Path, only: list[str]) -> str:
-    cases = [
-        ("Fork", "linear_", {}),
-        ("Fork", "", {}),
-        ("Fork", "", {"experiment": "provable"}),
-        ("ContinuousFork", "", {}),
-    ]
     rows = []
-    for env, prefix, more in cases:
-        label = " ".join([env, prefix + "*", *(f"{key}={value}" for key, value in more.items())])
-        runs = [
-            finished(out / f"{env}_{prefix}{a}_{'_'.join(more)}", algo=prefix + a, env=env, runs=30, **more)
-            for a in ("cofpac", "offpac")[: 2 - len(more)]
-        ]
-        rows.append([f"`{label}`", *(spread(scores(results)) for results in runs)])
+    for env, prefix in (("Fork", "linear_"), ("Fork", ""), ("ContinuousFork", "")):
+        algos = (f"{prefix}cofpac", f"{prefix}offpac")
+        runs = [finished(out / f"{env}_{algo}", algo=algo, env=env, runs=30) for algo in algos]
+        rows.append([f"{env}, {'streaming' if prefix else 'PyTorch'}", *(spread(scores(x)) for x in runs)])
     return table(["J, 30 seeds", "COF-PAC", "Off-PAC"], rows)
 
 
@@ -106,7 +97,7 @@ def devices(out: Path, only: list[str]) -> str:
     for k, (name, change) in enumerate(variants.items()):
         rows.append([name])
         for env, (problem, pi, given) in cases.items():
-            results = finished(out / f"{env}_{k}", runs=5, **given, **plain | change)
+            results = finished(out / f"{env}_{k}", runs=4, **given, **plain | change)
             m, truth = (
                 np.array([run["emphasis"] for run in results["runs"]]),
                 problem.emphasis(problem.target if pi is None else pi),
@@ -114,6 +105,28 @@ def devices(out: Path, only: list[str]) -> str:
             shape = (m / (m @ problem.d)[:, None]).mean(0) / (truth / (truth @ problem.d))
             rows[-1].append(f"{abs(m.mean(0) / truth - 1).max():.1%} / {abs(shape - 1).max():.1%}")
     return table(["device (level / shape)", *cases], rows)
+
+
+def prediction(out: Path, only: list[str]) -> str:
+    """Baird with π(solid) = 0.05, at the step sizes 0.1 / 2^k that suit the released code."""
+    exponents = {"original": (6, 16), "one_hot": (4, 15), "zero_hot": (6, 14), "aliased": (6, 16)}
+    rows = []
+    for algo, recipe in (("gem_etd", "default"), ("gem_etd", "paper"), ("etd", "default")):
+        rows.append([f"`algo={algo} recipe={recipe}`"])
+        for features, ks in exponents.items():
+            given = {"env__features": features, "env__solid": 0.05, "algo__lr": 0.1 / 2 ** ks[algo == "etd"]}
+            errors = scores(
+                finished(
+                    out / f"{algo}_{recipe}_{features}",
+                    algo=algo,
+                    env="Baird",
+                    recipe=recipe,
+                    runs=30,
+                    **given,
+                )
+            )
+            rows[-1].append(f"{errors.mean():.3g} ({np.median(errors):.3g})")
+    return table(["mean (median)", *exponents], rows)
 
 
 def tabular(out: Path, only: list[str]) -> str:
@@ -172,7 +185,6 @@ SMALL = {
     "log__final_episodes": 50,
 }
 ABLATIONS: dict[str, tuple[dict[str, Any], list[float]]] = {
-    "Reacher": (SMALL, [0.004, 0.012]),
     "Reacher, linear actor": (SMALL | {"algo__actor__hidden": []}, [0.004, 0.012]),
     "Reacher, actor blind to velocity": (
         SMALL | {"algo__actor__columns": [0, 1, 2, 3, 4, 5, 8, 9]},
@@ -204,7 +216,7 @@ def ablation(out: Path, only: list[str]) -> str:
 
 
 STUDIES: dict[str, Callable[[Path, list[str]], str]] = {
-    study.__name__: study for study in (tasks, forks, devices, tabular, ablation)
+    study.__name__: study for study in (tasks, forks, devices, prediction, tabular, ablation)
 }
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 defaults:
   - override /algo: gem_etd
   - override /env: Baird
+  - override /recipe: paper
 
 runs: 30
 steps: 100000

@@ -82,8 +82,12 @@ class ActorCritic(Agent):
         return samples
 
     def _actor_step(self, batch: Batch, pi: Distribution, rho: Tensor, noise: Tensor) -> Samples:
+        # The released recipe clips ρ, in the step and in ACE's trace alike.
+        clipped = (
+            rho.clamp(max=self.config.critic.max_actor_rho) if isinstance(self.critic, StateValue) else rho
+        )
         with torch.no_grad():
-            emphasis = weight = self.weighting.weight(batch, rho)
+            emphasis = weight = self.weighting.weight(batch, clipped)
             if self.config.weighting.normalize:
                 weight = weight / weight.abs().mean(1, keepdim=True).clamp(min=1e-30)
         if isinstance(self.critic, ActionValue):  # ∇J = E[m ∇Σ_a π q]
@@ -91,7 +95,7 @@ class ActorCritic(Agent):
             gain = supported(gain, pi, batch, self.critic, self.config.actor.trust)
         else:  # ∇J = E[m ρ δ ∇log π]
             error = self.critic.td_error(batch, self._discount(batch), self.state_values(batch.obs))
-            gain = rho.clamp(max=self.config.critic.max_actor_rho) * error * pi.log_prob(batch.action)
+            gain = clipped * error * pi.log_prob(batch.action)
         objective = self.bonus.add_to(weight * gain, pi)
         self.actor_optimizer.minimize(-total(objective))
         return {"loss/actor": objective.detach(), "rho": rho, "emphasis": emphasis}

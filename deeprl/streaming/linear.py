@@ -139,10 +139,12 @@ class LinearLearner:
         )
         size, actor_size = self.setting.features.shape[-1], self.setting.actor_features.shape[-1]
 
-        def normal(purpose: str, *shape: int) -> ndarray:
-            return np.array([generator(seed, purpose).normal(0, settings.init_std, shape) for seed in seeds])
+        def normal(purpose: str, std: float, *shape: int) -> ndarray:
+            return np.array([generator(seed, purpose).normal(0, std, shape) for seed in seeds])
 
-        m, v, q = normal("m", size), normal("v", size), normal("q", actions, size)
+        std, m_std = settings.init_std, settings.emphasis_init_std
+        m = normal("m", std if m_std is None else m_std, size)
+        v, q = normal("v", std, size), normal("q", std, actions, size)
         if problem.initial_values is not None:
             v[:] = problem.initial_values
         theta, zeros = np.zeros((runs, actions, actor_size)), np.zeros_like
