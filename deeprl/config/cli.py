@@ -77,7 +77,8 @@ def train(main: Callable[[DictConfig], float]) -> None:
             )
         else:
             os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the message to us
-            hydra.main(str(compose.CONF), "train", "1.3")(main)()
+            sweep = {"-m", "--multirun"} & {*arguments}  # there, Hydra adds which job failed
+            hydra.main(str(compose.CONF), "train", "1.3")(main if sweep else one_line_errors()(main))()
 
 
 def collect() -> None:
