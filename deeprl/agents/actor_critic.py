@@ -11,7 +11,7 @@ from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import ActionValue, StateValue, policy_action
 from deeprl.agents.estimator import total
 from deeprl.agents.regularizers import Bonus, supported
-from deeprl.agents.weightings import Interest, ratio
+from deeprl.agents.weightings import Emphasis, Interest, ratio
 from deeprl.data.replay import Batch
 from deeprl.nn.actor import Spec
 from deeprl.nn.distributions import Distribution
@@ -34,8 +34,12 @@ class ActorCritic(Agent):
         )
         self.bonus = Bonus(self.actor)
         self.estimators["critic"] = self.critic
-        if self.weighting.estimator is not None:
-            self.estimators["emphasis"] = self.weighting.estimator
+        # The released recipe trains the emphasis under every weighting. Through the joint clip on the
+        # gradient, that changes what the value critic learns.
+        spectator = config.emphasis is not None and self.weighting.estimator is None
+        self.emphasis = Emphasis(config, self.actor, seeds, device) if spectator else self.weighting
+        if self.emphasis.estimator is not None:
+            self.estimators["emphasis"] = self.emphasis.estimator
         self.emphasis_on_every_batch = config.emphasis is not None and config.emphasis.every_batch
 
     def update(self, batches: Sequence[Batch], noise: Sequence[Tensor]) -> Samples:
@@ -69,11 +73,11 @@ class ActorCritic(Agent):
                 batch, self._discount(batch), rho.clamp(max=self.config.critic.max_rho)
             )
         samples, learning = {"loss/critic": error}, [self.estimators["critic"]]
-        if with_emphasis and self.weighting.estimator is not None:
+        if with_emphasis and self.emphasis.estimator is not None:
             assert rho is not None
-            emphasis_loss, samples["loss/emphasis"] = self.weighting.loss(batch, rho)
+            emphasis_loss, samples["loss/emphasis"] = self.emphasis.loss(batch, rho)
             loss = loss + emphasis_loss
-            learning.append(self.weighting.estimator)
+            learning.append(self.emphasis.estimator)
         grads = gradients(loss, [estimator.net for estimator in learning])
         if self.config.max_critic_norm is not None:
             clip_jointly(grads, self.runs, self.config.max_critic_norm)
@@ -82,12 +86,8 @@ class ActorCritic(Agent):
         return samples
 
     def _actor_step(self, batch: Batch, pi: Distribution, rho: Tensor, noise: Tensor) -> Samples:
-        # The released recipe clips ρ, in the step and in ACE's trace alike.
-        clipped = (
-            rho.clamp(max=self.config.critic.max_actor_rho) if isinstance(self.critic, StateValue) else rho
-        )
         with torch.no_grad():
-            emphasis = weight = self.weighting.weight(batch, clipped)
+            emphasis = weight = self.weighting.weight(batch, rho)
             if self.config.weighting.normalize:
                 weight = weight / weight.abs().mean(1, keepdim=True).clamp(min=1e-30)
         if isinstance(self.critic, ActionValue):  # ∇J = E[m ∇Σ_a π q]
@@ -95,7 +95,7 @@ class ActorCritic(Agent):
             gain = supported(gain, pi, batch, self.critic, self.config.actor.trust)
         else:  # ∇J = E[m ρ δ ∇log π]
             error = self.critic.td_error(batch, self._discount(batch), self.state_values(batch.obs))
-            gain = clipped * error * pi.log_prob(batch.action)
+            gain = rho.clamp(max=self.config.critic.max_actor_rho) * error * pi.log_prob(batch.action)
         objective = self.bonus.add_to(weight * gain, pi)
         self.actor_optimizer.minimize(-total(objective))
         return {"loss/actor": objective.detach(), "rho": rho, "emphasis": emphasis}

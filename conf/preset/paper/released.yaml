@@ -52,3 +52,17 @@ algo:
     target_every: 200
     max_rho: 1.0
     max_actor_rho: 2.0
+  emphasis:
+    hidden: [64, 64]
+    activation: relu
+    layer_norm: false
+    last_scale: 0.001
+    optimizer: rmsprop
+    weight_decay: 0.0
+    lr: 0.001
+    schedule: constant
+    rule: semi_gradient
+    link: softplus
+    every_batch: true
+    target_rate: 1.0
+    target_every: 200
