@@ -3,5 +3,5 @@ defaults: [base/linear, _self_]
 algo:
   name: tdrc
   learns: [v]
-  lr: 0.001
+  lr: 0.005
   h_penalty: 1.0
