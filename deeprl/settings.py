@@ -121,7 +121,7 @@ class Algo(Base, tag_field="family"):
     name: str
 
 
-class Neural(Algo):
+class Neural(Algo, kw_only=True):
     """Learners on the PyTorch engine. `agent` names the class."""
 
     agent: str
@@ -134,16 +134,17 @@ class Neural(Algo):
     standardize: bool
     actor: Actor
     critic: Critic
+    capture: bool | None = None
 
 
-class ActorCritic(Neural, tag="actor_critic"):
+class ActorCritic(Neural, tag="actor_critic", kw_only=True):
     time_limit_is_terminal: bool
     max_critic_norm: Positive | None
     weighting: Weighting
     emphasis: Emphasis | None = None
 
 
-class TD3(Neural, tag="td3"):
+class TD3(Neural, tag="td3", kw_only=True):
     target_std: Size
     target_clip: Size
 

@@ -107,5 +107,8 @@ class ActorCritic(Agent):
         median = torch.full_like(obs[..., :1], 0.5)
         return self.critic.value(obs, self.actor(obs), median) + self.critic.offset
 
+    def parts(self) -> list[object]:
+        return [self, self.weighting]
+
     def extra_tensors(self) -> dict[str, Tensor]:
         return {} if self.weighting.estimator is not None else self.weighting.tensors()

@@ -16,7 +16,7 @@ Samples = dict[str, Tensor]
 
 
 class Agent:
-    """`update` changes tensors in place and never reads one back, so a CUDA graph can capture it."""
+    """`update` changes tensors in place and never reads one back, so that it can be captured."""
 
     def __init__(
         self, config: settings.Neural, spec: Spec, seeds: Sequence[int], device: torch.device | str
@@ -35,6 +35,14 @@ class Agent:
     def state_values(self, obs: Tensor) -> Tensor:
         """The critic's estimate of v(s), in the units of the scaled rewards."""
         raise NotImplementedError
+
+    def parts(self) -> list[object]:
+        """The objects whose classes a config can name."""
+        return [self]
+
+    def is_built_in(self) -> bool:
+        """A user's own class may keep state in Python, which capturing would freeze."""
+        return all(type(part).__module__.startswith("deeprl.") for part in self.parts())
 
     def optimizers(self) -> dict[str, Optimizer]:
         return {"actor": self.actor_optimizer} | {name: e.optimizer for name, e in self.estimators.items()}

@@ -1,4 +1,4 @@
-"""Feeds an agent: batches, noise and step sizes for each update, eagerly or through a CUDA graph."""
+"""Feeds an agent: batches, noise and step sizes for each update, which is captured if it can be."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,34 +9,11 @@ from torch import Tensor
 from deeprl import settings
 from deeprl.agents.base import Agent, Samples
 from deeprl.data.replay import Replay
+from deeprl.nn.capture import captured
 from deeprl.nn.optim import step_size
 from deeprl.seeding import generator
 
 BLOCK = 32  # updates whose inputs are drawn, and sent to the device, together
-
-
-def captured(function: Callable[..., Samples], inputs: Sequence[Tensor], state: Sequence[Tensor]) -> Callable:
-    """`function` as a CUDA graph. The calls that capturing needs leave `state` as it was."""
-    static, saved = [x.clone() for x in inputs], [x.clone() for x in state]
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            function(*static)
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        outputs = function(*static)
-    for tensor, before in zip(state, saved):
-        tensor.copy_(before)
-
-    def replay(*arguments: Tensor) -> Samples:
-        for slot, argument in zip(static, arguments):
-            slot.copy_(argument)
-        graph.replay()
-        return outputs
-
-    return replay
 
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
@@ -63,7 +40,7 @@ class Updater:
         self.sizes = [config.batch_size] * config.replayed_batches + [replay.stride] * config.fresh_batch
         self.periodic = [e for e in agent.estimators.values() if e.config.target_every > 1]
         self.device = replay.rows.device
-        self.use_graph = self.device.type == "cuda"
+        self.capture = agent.is_built_in() if config.capture is None else config.capture
         self._block, self._inputs = -1, list[tuple[Tensor, ...]]()
         self._call = self._update
 
@@ -103,9 +80,9 @@ class Updater:
         block, offset = divmod(update, BLOCK)
         if block != self._block:
             self._block, self._inputs = block, self._draw(block)
-        if self.use_graph:
+        if self.capture:
             self._call = captured(self._update, self._inputs[offset], list(self.agent.tensors().values()))
-            self.use_graph = False
+            self.capture = False
         samples = self._call(*self._inputs[offset])
         for estimator in self.periodic:
             if (update + 1) % estimator.config.target_every == 0:

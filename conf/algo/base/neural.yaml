@@ -11,6 +11,7 @@ algo:
   replayed_batches: 1
   fresh_batch: false
   standardize: true
+  capture: null  # record one update and replay it; null does so unless a class is your own
   actor:
     hidden: [64, 64]
     activation: relu
