@@ -13,7 +13,7 @@ from deeprl.config import compose
 from deeprl.config.collecting import collect_log
 from deeprl.config.log_plans import assess_on_log
 from deeprl.config.scoring import simulated_task
-from deeprl.data import behaviors
+from deeprl.data import samplers
 from deeprl.finite import problems
 from deeprl.finite.envs import FiniteEnv
 from deeprl.offline.estimators import Steps, assess, returns_to_go
@@ -100,7 +100,7 @@ def narrow(out: Path, env: str, seeds: int, first_seed: int) -> list[Any]:
         out / f"{env}_teacher", env=env, seed=500, log__points=1, log__final_episodes=EPISODES[env]
     )
     actor, task = SavedPolicy(teacher.directory).actor, simulated_task(read_job(teacher.directory))
-    noisy = behaviors.around(actor, Behavior(name="saved", std=NOISE[env]))
+    noisy = samplers.around(actor, Behavior(name="saved", std=NOISE[env]))
     episodes = Episodes.benchmark(task, noisy, task.time_limit, 1, EPISODES[env])
     logger = episodes.behavior_scores()
     returns, kept, verdicts, false = [], 0, [], 0

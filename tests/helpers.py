@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from deeprl.agents.weightings import Interest
 from deeprl.config import checks, compose
 from deeprl.runs import storage
 
@@ -177,3 +178,13 @@ gym.register("OneState-v0", OneState)
 gym.register("Dial-v0", Dial, max_episode_steps=10)
 gym.register("Echo-v0", Echo, max_episode_steps=10)
 gym.register("Drift-v0", Drift)
+
+
+class Counting(Interest):
+    """A weighting that is the number of the update."""
+
+    count = 0
+
+    def weight(self, batch, rho):
+        self.count += batch.interest.mean().item()
+        return self.count * batch.interest

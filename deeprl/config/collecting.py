@@ -31,24 +31,21 @@ def collect_log(data: dict[str, Any]) -> str:
     if out.exists():
         raise UserError(f"{out} exists: delete it, or choose another out")
 
-    from deeprl.config.neural_plans import fixed_behavior
+    from threadpoolctl import threadpool_limits
+
     from deeprl.data import log_files
     from deeprl.data.collector import Collector
-    from deeprl.runs.loop import require_memory
-    from deeprl.runs.neural import one_thread
+    from deeprl.memory import require_memory
 
     task = objects.task(job.env, objects.Functions())
     # Rows are written one environment after another, so each should cover many episodes.
     envs = int(np.clip(job.steps // (5 * (task.time_limit or BLOCK)), 1, 10))
-    behavior, collector, codec = (
-        fixed_behavior(task, job.behavior),
-        Collector(task, [job.seed], envs),
-        task.codec,
-    )
+    behavior, codec = objects.behavior(task, job.behavior), task.codec
+    collector = Collector(task, [job.seed], envs)
     require_memory(16 * collector.layout.width * job.steps, f"{job.steps:,} steps")
     out.parent.mkdir(parents=True, exist_ok=True)
     length, blocks = -(-job.steps // envs), []
-    with one_thread():
+    with threadpool_limits(1):
         for start in range(0, length, BLOCK):
             blocks.append(collector.collect(min(BLOCK, length - start), behavior)[0, :-envs])
             if collector.failures[0] is not None:

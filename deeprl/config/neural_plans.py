@@ -11,18 +11,15 @@ import torch
 
 from deeprl import settings
 from deeprl.config import objects
-from deeprl.data import behaviors
-from deeprl.data.behaviors import Behavior
 from deeprl.data.layout import Layout
 from deeprl.data.spaces import Codec
 from deeprl.data.task import Task
 from deeprl.errors import UserError
 from deeprl.nn.actor import Actor, Spec
-from deeprl.runs import scorers, sources
+from deeprl.runs import scorers, sources, workers
 from deeprl.runs.episodes import episode_limit, limit_notes
 from deeprl.runs.learner import Plan
 from deeprl.runs.neural import NeuralLearner, one_thread
-from deeprl.runs.policy import SavedPolicy
 from deeprl.settings import Job
 
 BYTES_PER_SIMULATOR = 500_000
@@ -32,16 +29,6 @@ def choose_device(name: str) -> str:
     if name == "cuda" and not torch.cuda.is_available():
         raise UserError("device=cuda needs a GPU, and PyTorch finds none: use device=cpu")
     return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
-
-
-def fixed_behavior(task: Task, config: settings.Behavior) -> Behavior:
-    if config.name != "saved":
-        return behaviors.fixed(task, config)
-    saved = SavedPolicy(str(config.path), config.run)
-    if saved.actor is None:
-        raise UserError(f"behavior.path={config.path} holds a table; it must be a PyTorch learner's run")
-    saved.codec.check_same(task.codec, f"the policy in {config.path}")
-    return behaviors.around(saved.actor, config)
 
 
 def _spec(
@@ -105,7 +92,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
     _check_actions(algo, codec)
     discount = float(job.env.discount or 0)
     _spec(algo, codec, discount, task, [job.seed])
-    behavior = None if task is None else fixed_behavior(task, job.behavior)
+    behavior = None if task is None else objects.behavior(task, job.behavior)
     simulated = task is not None and task.problem is None
     limit = episode_limit(task) if task is not None and simulated else 0
     label = "behaviour policy" if log is None and job.behavior.name != "online" else "random policy"
@@ -126,9 +113,12 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
             source = sources.Simulated(job, task, behavior, agent.actor, copy_actor, seeds, spare, cleanup)
         scorer = scorers.Scorer()
         if task is not None and behavior is not None and simulated:
-            scorer = scorers.InSimulator(
-                task, behavior, label, limit, job.log, agent.actor, copy_actor, seeds, spare, cleanup
-            )
+
+            def judge(part: slice) -> scorers.Judge:
+                return scorers.Judge(task, behavior, limit, job.log, seeds[part], copy_actor(part))
+
+            team = workers.Team(cleanup, judge, len(seeds), spare, aside=spare > 0)
+            scorer = scorers.InSimulator(agent.actor, team, label if seeds[0] == job.seed else None)
         elif task is not None:
             scorer = scorers.Exactly(task, agent, source.reward_scale)
         return NeuralLearner(

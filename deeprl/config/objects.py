@@ -1,4 +1,4 @@
-"""Settings to objects: problems and tasks."""
+"""Settings to objects: problems, tasks and behaviour policies."""
 
 import inspect
 import pkgutil
@@ -12,6 +12,7 @@ from deeprl.config.checks import convert
 from deeprl.errors import UserError
 
 if TYPE_CHECKING:
+    from deeprl.data.behaviors import Behavior
     from deeprl.data.task import Task
 
 FROM_PYTHON = "<function>"  # stands in the saved config for what only Python can pass
@@ -67,6 +68,7 @@ def interest(env: settings.Env, functions: Functions) -> Callable[[Any], Any] | 
 
 
 def task(env: settings.Env, functions: Functions) -> "Task":
+    from deeprl.data.simulators import FAST
     from deeprl.data.task import Task, gym_factory
 
     weights = interest(env, functions)
@@ -85,7 +87,28 @@ def task(env: settings.Env, functions: Functions) -> "Task":
         return built
     if functions.factory is None and env.id == FROM_PYTHON:
         resolve(env.id, "env")
-    fast = env.fast and env.id in ("Reacher-v4", "Reacher-v5") and not env.kwargs
+    fast = env.id if env.fast and env.id in FAST and not env.kwargs else None
     built = Task(gym_factory(env, functions.factory), 0.0, weights, fast=fast)
     built.discount = default_discount(built.time_limit) if env.discount is None else env.discount
     return built
+
+
+def behavior(task: "Task", config: settings.Behavior) -> "Behavior":
+    """The fixed behaviour policy. An online one starts as the uniform one."""
+    if config.name not in ("gaussian", "saved") and task.problem is None:
+        from deeprl.data.behaviors import uniform
+
+        return uniform(task)
+
+    from deeprl.data import samplers
+    from deeprl.runs.policy import SavedPolicy
+
+    if task.problem is not None:
+        return samplers.of_problem(task)
+    if config.name == "gaussian":
+        return samplers.gaussian(task, config.mean, config.std)
+    saved = SavedPolicy(str(config.path), config.run)
+    if saved.actor is None:
+        raise UserError(f"behavior.path={config.path} holds a table; it must be a PyTorch learner's run")
+    saved.codec.check_same(task.codec, f"the policy in {config.path}")
+    return samplers.around(saved.actor, config)

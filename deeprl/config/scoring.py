@@ -8,7 +8,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from deeprl.config import objects
-from deeprl.config.neural_plans import fixed_behavior
 from deeprl.data.task import Task, gym_factory
 from deeprl.errors import UserError, needs_extra
 from deeprl.report import curves
@@ -30,7 +29,7 @@ def simulated_task(job: Job) -> Task:
 def episode_scores(job: Job, policies: Sequence[SavedPolicy], count: int) -> dict[str, np.ndarray]:
     """(runs, episodes) scores on the benchmark's episodes, as at the end of training."""
     task = simulated_task(job)
-    limit, behavior = episode_limit(task), fixed_behavior(task, job.behavior)
+    limit, behavior = episode_limit(task), objects.behavior(task, job.behavior)
     with one_thread(), closing(Episodes.benchmark(task, behavior, limit, 1, count)) as episodes:
         scores = [
             episodes.scores(policy.actor)

@@ -1,5 +1,6 @@
 """A row of environments, stepped together. Nothing resets by itself, so no reset is ever a transition."""
 
+import pkgutil
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -8,6 +9,12 @@ from numpy import ndarray
 
 from deeprl.data.task import Task
 from deeprl.errors import UserError
+
+# Faster equivalents of Gymnasium's simulators, by id. They are imported only when used.
+FAST = {f"Reacher-v{version}": "deeprl.data.reacher:Reachers" for version in (4, 5)} | {
+    f"{name}-v5": "deeprl.data.locomotion:Walkers"
+    for name in ("HalfCheetah", "Hopper", "Walker2d", "Swimmer")
+}
 
 
 class Simulators(Protocol):
@@ -36,10 +43,11 @@ class GymSimulators:
         own = self.codec.to_env(actions)
         chosen = own.tolist() if self.codec.discrete else own
         reward, (terminated, truncated) = np.zeros(len(own)), np.zeros((2, len(own)), bool)
-        envs, obs, flatten = self.envs, self.obs, self.codec.flatten
+        envs, obs, flatten = self.envs, self.obs, None if self.codec.is_flat else self.codec.flatten
         for k in active.nonzero()[0].tolist():
             observation, gain, terminated[k], truncated[k], _ = envs[k].step(chosen[k])
-            obs[k], reward[k : k + 1] = flatten(observation), gain
+            obs[k] = flatten(observation) if flatten else observation
+            reward[k] = gain if isinstance(gain, float) else np.asarray(gain).item()
         return reward, terminated, truncated
 
     def close(self) -> None:
@@ -48,8 +56,4 @@ class GymSimulators:
 
 
 def simulators(task: Task, count: int) -> Simulators:
-    if task.fast:
-        from deeprl.data.reacher import Reachers
-
-        return Reachers(task, count)
-    return GymSimulators(task, count)
+    return (pkgutil.resolve_name(FAST[task.fast]) if task.fast else GymSimulators)(task, count)

@@ -42,6 +42,18 @@ def from_json(data: dict[str, Any]) -> spaces.Space:
     return spaces.Tuple(map(from_json, data["items"]))
 
 
+def _numbered(space: Any, observation: Any, number: int) -> int:
+    """`number`, with each Discrete part of `observation` appended as one more digit."""
+    if isinstance(space, spaces.Discrete):
+        digit, base = int(observation) - int(space.start), int(space.n)
+        if not 0 <= digit < base:
+            raise UserError(f"the observation {observation} is outside {space}")
+        return number * base + digit
+    for key, part in enumerate(space.spaces) if isinstance(space.spaces, tuple) else space.spaces.items():
+        number = _numbered(part, observation[key], number)
+    return number
+
+
 class Codec:
     """Learners see Box actions in [−1, 1], and Discrete ones as an index from 0, in one column."""
 
@@ -49,6 +61,7 @@ class Codec:
         self.observation_space, self.action_space = observation_space, action_space
         to_json(observation_space)
         self.observations = spaces.flatdim(observation_space)
+        self.is_flat = observation_space.shape == (self.observations,)
         self.discrete = isinstance(action_space, spaces.Discrete)
         if isinstance(action_space, spaces.Discrete):
             self.actions, self.start = int(action_space.n), int(action_space.start)
@@ -101,15 +114,7 @@ class Codec:
 
     def state(self, observation: Any) -> int:
         """A discrete observation's number, from 0."""
-        space = self.observation_space
-        index = (
-            observation - space.start
-            if isinstance(space, spaces.Discrete)
-            else self.states(self.flatten(observation))
-        )
-        if isinstance(space, spaces.Discrete) and not 0 <= index < space.n:
-            raise UserError(f"the observation {observation} is outside {space}")
-        return int(index)
+        return _numbered(self.observation_space, observation, 0)
 
     def states(self, flat: ndarray) -> ndarray:
         return np.asarray(flat @ self.place_values).astype(np.int64)

@@ -49,13 +49,13 @@ def interest_values(interest: Interest, obs: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Task:
-    """`interest` maps (N, size) flat observations to N weights. `fast` allows a compiled simulator."""
+    """`interest` maps (N, size) flat observations to N weights. `fast` is its id in `simulators.FAST`."""
 
     make: Factory
     discount: float
     interest: Interest | None = None
     problem: "Problem | None" = None
-    fast: bool = False
+    fast: str | None = None
 
     @cached_property
     def example(self) -> gym.Env:

@@ -96,6 +96,14 @@ class Actor:
         std = pi.std.nan_to_num(1, 1) if self.config.stochastic else torch.tensor(1e-6)
         return Normal(pi.mean.nan_to_num(0), std, pi.truncated)
 
+    @torch.inference_mode()
+    def greedy(self, raw: np.ndarray) -> np.ndarray:
+        return self.act_on(torch.from_numpy(raw)).greedy().numpy()
+
+    @torch.inference_mode()
+    def sample(self, raw: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return self.act_on(torch.from_numpy(raw)).sample(torch.from_numpy(noise)).numpy()
+
     def tensors(self) -> dict[str, Tensor]:
         """All that a copy of this actor needs, by reference."""
         own = {"weights": self.net.flat, **vars(self.scaler)}

@@ -1,19 +1,22 @@
 """Scores from simulated episodes: the return, and the excursion objective."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 from numpy import ndarray
 
 from deeprl import seeding
 from deeprl.data import behaviors
 from deeprl.data.behaviors import Behavior
-from deeprl.data.simulators import GymSimulators, simulators
+from deeprl.data.simulators import GymSimulators, Simulators, simulators
 from deeprl.data.task import Task
-from deeprl.nn.actor import Actor
+
+if TYPE_CHECKING:
+    from deeprl.nn.actor import Actor
 
 Policy = Callable[[ndarray, ndarray], ndarray]  # observations and uniform noise to actions
 
@@ -63,7 +66,12 @@ class Episodes:
         self.streams, self.resets = streams, resets
         self.runs, self.count = len(resets), len(resets[0])
         self.width = self.count if task.fast else min(self.count, max(2, 50 // self.runs))
-        self.simulators = simulators(task, self.runs * self.width)
+        self.cleanup = ExitStack()
+        self.close = self.cleanup.close
+
+    @cached_property
+    def simulators(self) -> Simulators:
+        return self.cleanup.enter_context(closing(simulators(self.task, self.runs * self.width)))
 
     @classmethod
     def own(cls, task: Task, behavior: Behavior, limit: int, seeds: Sequence[int], count: int) -> "Episodes":
@@ -73,9 +81,9 @@ class Episodes:
 
     @classmethod
     def benchmark(cls, task: Task, behavior: Behavior, limit: int, runs: int, count: int) -> "Episodes":
-        """The same episodes for every run, from reset seeds 1,000,000 on."""
+        """The same episodes for every run, from reset seeds 1,000,000 on, in Gymnasium's own simulator."""
         resets = list(range(BENCHMARK_SEED, BENCHMARK_SEED + count))
-        return cls(task, behavior, limit, [BENCHMARK_SEED] * runs, [resets] * runs)
+        return cls(replace(task, fast=None), behavior, limit, [BENCHMARK_SEED] * runs, [resets] * runs)
 
     def play(self, policy: Policy | None, switch: ndarray | int = 0) -> Played:
         """The behaviour acts for `switch` steps and `policy` afterwards; discounting starts at the switch."""
@@ -109,12 +117,17 @@ class Episodes:
         return out
 
     @cached_property
+    def alone(self) -> "Episodes":
+        """The first run's episodes."""
+        if self.runs == 1:
+            return self
+        first = Episodes(self.task, self.behavior, self.limit, self.streams[:1], self.resets[:1])
+        return self.cleanup.enter_context(closing(first))
+
+    @cached_property
     def behavior_played(self) -> Played:
         if self.runs > 1 and all(resets is self.resets[0] for resets in self.resets):
-            one = Episodes(self.task, self.behavior, self.limit, self.streams[:1], self.resets[:1])
-            played = Played(*(np.repeat(x, self.runs, 0) for x in one.play(None)))
-            one.close()
-            return played
+            return Played(*(np.repeat(x, self.runs, 0) for x in self.alone.behavior_played))
         return self.play(None)
 
     @cached_property
@@ -123,19 +136,14 @@ class Episodes:
         order, within = behaviors.noise(self.streams, "switch", 0, 2, self.count)
         return ((order.argsort() + within) / self.count * self.behavior_played.lengths).astype(int)
 
-    def scores(self, actor: Actor) -> dict[str, ndarray]:
+    def scores(self, actor: "Actor") -> dict[str, ndarray]:
         """Each episode's return under the greedy policy, and its objective under the stochastic one."""
-
-        def greedy(obs: ndarray, noise: ndarray) -> ndarray:
-            return actor.act_on(torch.from_numpy(obs)).greedy().numpy()
-
-        def sampled(obs: ndarray, noise: ndarray) -> ndarray:
-            return actor.act_on(torch.from_numpy(obs)).sample(torch.from_numpy(noise)).numpy()
-
-        return {"return": self.play(greedy).returns, "objective": self.play(sampled, self.switch).discounted}
+        return {
+            "return": self.play(lambda obs, _: actor.greedy(obs)).returns,
+            "objective": self.play(actor.sample, self.switch).discounted,
+        }
 
     def behavior_scores(self) -> dict[str, ndarray]:
-        return {"return": self.behavior_played.returns, "objective": self.play(None, self.switch).discounted}
-
-    def close(self) -> None:
-        self.simulators.close()
+        """On the first run's episodes."""
+        own = self.alone
+        return {"return": own.behavior_played.returns, "objective": own.play(None, own.switch).discounted}

@@ -1,76 +1,29 @@
 """The training loop of every learner."""
 
 import math
-import signal
 import sys
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-import psutil
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from deeprl.errors import UserError
+from deeprl.memory import require_memory
 from deeprl.runs import directory as run_directory
 from deeprl.runs import grid, storage, summary, workers
 from deeprl.runs.learner import Plan
 from deeprl.runs.logbook import Logbook
+from deeprl.runs.signals import Signals
 from deeprl.runs.stack import Report, Stack
 from deeprl.settings import Job
 
 STRIDE_SECONDS = 1.0  # how long the loop aims to leave the learners alone
-
-
-def require_memory(needed: float, work: str, device: str = "cpu") -> None:
-    free = psutil.virtual_memory().available
-    if device != "cpu":
-        import torch
-
-        free = min(free, torch.cuda.mem_get_info()[0])
-    if needed > free:
-        raise UserError(
-            f"{work} would need about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free"
-        )
-
-
-class Signals:
-    """Holds back stop signals until the loop has saved a checkpoint. A second one is not held."""
-
-    def __init__(self) -> None:
-        self.held: list[int] = []
-        self.original: dict[int, Any] = {}
-
-    def _hold(self, number: int, frame: Any) -> None:
-        if number in self.held:
-            self.deliver()
-        else:
-            self.held.append(number)
-
-    def deliver(self) -> None:
-        """Hand each to its earlier handler, which usually ends the process. Slurm's may requeue it."""
-        while self.held:
-            number = self.held.pop(0)
-            if number == signal.SIGTERM and self.original[number] == signal.SIG_DFL:
-                raise SystemExit(128 + number)
-            signal.signal(number, self.original[number])
-            signal.raise_signal(number)
-            signal.signal(number, self._hold)
-
-    @contextmanager
-    def holding(self) -> Iterator[None]:
-        if threading.current_thread() is threading.main_thread():
-            self.original = {number: signal.signal(number, self._hold) for number in workers.STOP_SIGNALS}
-        try:
-            yield
-        finally:
-            for number, handler in self.original.items():
-                signal.signal(number, handler)
 
 
 def _stops(step: int, until: int, every: int, steps: int) -> list[tuple[int, bool]]:

@@ -73,11 +73,9 @@ class SavedPolicy:
                 raise UserError(f"the MDP has no state named {observation!r}")
             action = int(self.table[self._states[observation] if named else codec.state(observation)])
             return None if action < 0 else self.facts["actions"][action] if named else action + codec.start
-        import torch
-
         assert self.actor is not None
         flat = codec.flatten(observation).astype(np.float32)
         if flat.size != codec.observations or not np.isfinite(flat).all():
             raise UserError(f"the policy takes one finite observation of {codec.observation_space}")
-        own = codec.to_env(self.actor.act_on(torch.from_numpy(flat).view(1, 1, -1)).greedy()[0].numpy())[0]
+        own = codec.to_env(self.actor.greedy(flat[None, None])[0])[0]
         return int(own) if codec.discrete else own

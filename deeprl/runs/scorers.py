@@ -1,9 +1,6 @@
 """How a PyTorch learner's policy is scored: in a simulator, exactly, or not at all."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -40,61 +37,42 @@ class Judge:
         limit: int,
         log: settings.Log,
         seeds: Sequence[int],
-        actor: Callable[[], Actor],
+        actor: Actor,
     ) -> None:
-        self.actor, self.curve = actor(), Episodes.own(task, behavior, limit, seeds, log.episodes)
-        self.benchmark = partial(
-            Episodes.benchmark, replace(task, fast=False), behavior, limit, count=log.final_episodes
-        )
-        self.close = self.curve.close
+        self.actor = actor
+        self.episodes = {
+            "eval": Episodes.own(task, behavior, limit, seeds, log.episodes),
+            "final": Episodes.benchmark(task, behavior, limit, len(seeds), log.final_episodes),
+        }
 
-    def score(self, policy: dict[str, ndarray], final: bool) -> Metrics:
+    def score(self, policy: dict[str, ndarray], kind: str) -> Metrics:
         self.actor.load(policy)
-        if not final:
-            return {f"eval/{name}": x.mean(1) for name, x in self.curve.scores(self.actor).items()}
-        with closing(self.benchmark(self.curve.runs)) as episodes:
-            return {f"final/{name}": x.mean(1) for name, x in episodes.scores(self.actor).items()}
+        return {f"{kind}/{name}": x.mean(1) for name, x in self.episodes[kind].scores(self.actor).items()}
 
     def reference(self) -> dict[str, float]:
-        with closing(self.benchmark(1)) as episodes:
-            return {f"final/{name}": float(x.mean()) for name, x in episodes.behavior_scores().items()}
+        return {
+            f"final/{name}": float(x.mean()) for name, x in self.episodes["final"].behavior_scores().items()
+        }
+
+    def close(self) -> None:
+        for episodes in self.episodes.values():
+            episodes.close()
 
 
 class InSimulator(Scorer):
-    def __init__(
-        self,
-        task: Task,
-        behavior: Behavior,
-        label: str,
-        limit: int,
-        log: settings.Log,
-        actor: Actor,
-        copy_actor: Callable[[slice], Actor],
-        seeds: Sequence[int],
-        spare: int,
-        cleanup: ExitStack,
-    ) -> None:
-        self.actor, self.label, self.slices = actor, label, workers.shares(len(seeds), spare)
-        self.workers = [
-            workers.start(
-                cleanup,
-                partial(Judge, task, behavior, limit, log, seeds[part], partial(copy_actor, part)),
-                spare > 0,
-            )
-            for part in self.slices
-        ]
-        self.reference = self.workers[0].submit("reference")
+    """`team` hosts judges. With a `label`, the behaviour policy is scored too, under that name."""
 
-    def measure(self, final: bool = False) -> Callable[[], Metrics]:
-        policy = self.actor.arrays()
-        results = [
-            worker.submit("score", {name: array[part] for name, array in policy.items()}, final)
-            for worker, part in zip(self.workers, self.slices)
-        ]
-        return lambda: joined([result() for result in results])
+    def __init__(self, actor: Actor, team: workers.Team, label: str | None) -> None:
+        self.actor, self.team = actor, team
+        self.references = {label: team.members[0].submit("reference")} if label else {}
+
+    def measure(self, kind: str = "eval") -> Callable[[], Metrics]:
+        results = self.team.submit("score", self.actor.arrays(), kind)
+        return lambda: joined(results())
 
     def finish(self) -> Outcome:
-        return Outcome(self.measure(final=True)(), references={self.label: self.reference()})
+        metrics = self.measure("final")()
+        return Outcome(metrics, references={label: scores() for label, scores in self.references.items()})
 
 
 class Exactly(Scorer):

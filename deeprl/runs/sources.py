@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from deeprl import settings
 from deeprl.agents.updates import to_device
-from deeprl.data import behaviors
+from deeprl.data import samplers
 from deeprl.data.behaviors import Behavior
 from deeprl.data.collector import Collector
 from deeprl.data.layout import Layout
@@ -64,26 +63,24 @@ class Sampler:
         envs: int,
         fixed: Behavior,
         config: settings.Behavior,
-        actor: Callable[[], Actor],
+        actor: Actor,
     ) -> None:
-        self.collector, self.fixed, self.actor = Collector(task, seeds, envs), fixed, actor()
-        self.online = behaviors.around(self.actor, config)
+        self.collector, self.fixed, self.actor = Collector(task, seeds, envs), fixed, actor
+        self.online = samplers.around(self.actor, config)
         self.close = self.collector.simulators.close
 
-    def collect(
-        self, steps: int, policy: dict[str, ndarray] | None, record: ndarray | None
-    ) -> tuple[ndarray, list[Failure | None]]:
-        """Follow `record`, (runs, rows, action and log μ), or else `policy` with noise, or `fixed`."""
+    def collect(self, guide: dict[str, ndarray], steps: int) -> tuple[ndarray, list[Failure | None]]:
+        """`guide` holds a `record` to repeat, (runs, rows, action and log μ), or an actor, or nothing."""
         behavior = self.fixed
-        if record is not None:
-            moves = iter(np.split(record, steps, 1))
+        if "record" in guide:
+            moves = iter(np.split(guide["record"], steps, 1))
 
             def behavior(obs: ndarray, noise: ndarray) -> tuple[ndarray, ndarray]:
                 move = next(moves)
                 return move[..., :-1], move[..., -1:]
 
-        elif policy is not None:
-            self.actor.load(policy)
+        elif guide:
+            self.actor.load(guide)
             behavior = self.online
         return self.collector.collect(steps, behavior), list(self.collector.failures)
 
@@ -110,41 +107,25 @@ class Simulated(Source):
         layout = Layout(task.codec.observations, task.codec.action_columns)
         shape = (len(seeds), (self.length + ONLINE + 1) * algo.envs, layout.width)
         self.replay = Replay(layout, torch.zeros(shape, device=actor.net.flat.device), algo.envs)
-        self.slices = workers.shares(len(seeds), spare)
-        aside = spare > (1 if self.online else 0)
-        self.workers = [
-            workers.start(
-                cleanup,
-                partial(
-                    Sampler, task, seeds[part], algo.envs, fixed, job.behavior, partial(copy_actor, part)
-                ),
-                aside,
-            )
-            for part in self.slices
-        ]
-        self.pending: list[Callable[[], tuple[ndarray, list[Failure | None]]]] = []
 
-    def _request(self, record: ndarray | None = None) -> None:
-        steps = (
-            self.warmup if self.time == 0 else ONLINE if self.online else min(AHEAD, self.length - self.time)
-        )
-        policy = self.actor.arrays() if self.online and self.time and record is None else None
-        rows = slice(self.time * self.envs, (self.time + steps) * self.envs)
-        self.pending = [
-            worker.submit(
-                "collect",
-                steps,
-                policy and {name: array[part] for name, array in policy.items()},
-                None if record is None else record[part, rows],
-            )
-            for worker, part in zip(self.workers, self.slices)
-        ]
+        def sampler(part: slice) -> Sampler:
+            return Sampler(task, seeds[part], algo.envs, fixed, job.behavior, copy_actor(part))
+
+        self.team = workers.Team(cleanup, sampler, len(seeds), spare, aside=spare > self.online)
+        self.pending: Callable[[], list[tuple[ndarray, list[Failure | None]]]] | None = None
+
+    def _request(self, record: ndarray | None = None) -> Callable[[], list]:
+        steps = ONLINE if self.online else min(AHEAD, self.length - self.time)
+        steps = steps if self.time else self.warmup
+        if record is not None:
+            guide = {"record": record[:, self.time * self.envs : (self.time + steps) * self.envs]}
+        else:
+            guide = self.actor.arrays() if self.online and self.time else {}
+        return self.team.submit("collect", guide, steps)
 
     def need(self, rows: int, record: ndarray | None = None) -> None:
         while self.time * self.envs < rows:
-            if not self.pending:
-                self._request(record)
-            parts, self.pending = [result() for result in self.pending], []
+            parts, self.pending = (self.pending or self._request(record))(), None
             self.failures = [failure for _, failures in parts for failure in failures]
             block = torch.from_numpy(np.concatenate([block for block, _ in parts]))
             if not self.fitted:
@@ -156,7 +137,7 @@ class Simulated(Source):
             self.replay.rows[:, start : start + block.shape[1]] = to_device(block, self.replay.rows.device)
             self.time += block.shape[1] // self.envs - 1
             if not self.online and self.time < self.length:
-                self._request()
+                self.pending = self._request()
 
     def state(self) -> dict[str, ndarray]:
         """Only online behaviour cannot be run again from the seed, so only its actions are kept."""

@@ -12,9 +12,10 @@ import sys
 import tempfile
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
@@ -22,8 +23,8 @@ from threading import Thread
 from typing import Any
 
 from deeprl.errors import UserError
+from deeprl.runs.signals import STOP_SIGNALS
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)]
 _PR_SET_PDEATHSIG = 1
 
 
@@ -150,3 +151,21 @@ def shares(count: int, parts: int) -> list[slice]:
     """Split `count` runs as evenly as can be, into at most `parts` slices."""
     parts = max(1, min(parts, count))
     return [slice(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
+
+
+class Team:
+    """A worker for each share of some runs. `make` builds a worker's host from its slice of them."""
+
+    def __init__(
+        self, stack: ExitStack, make: Callable[[slice], Any], runs: int, size: int, aside: bool
+    ) -> None:
+        self.parts = shares(runs, size)
+        self.members = [start(stack, partial(make, part), aside) for part in self.parts]
+
+    def submit(self, method: str, by_run: Mapping[str, Any], *shared: Any) -> Callable[[], list[Any]]:
+        """Call `method` on every host, with its share of each value of `by_run`, and then `shared`."""
+        results = [
+            member.submit(method, {name: values[part] for name, values in by_run.items()}, *shared)
+            for member, part in zip(self.members, self.parts)
+        ]
+        return lambda: [result() for result in results]

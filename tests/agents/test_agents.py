@@ -229,11 +229,11 @@ def test_the_deep_bounded_actor_learns_the_advantages(train):
     assert preferences == pytest.approx(np.array([[-52.6, 0], [0, -92.3]]), abs=6)
 
 
-def updated(device, use_graph, *overrides):
+def updated(device, capture, *overrides):
     algo, spec = job(*overrides, "algo.envs=1").algo, Spec(3, 2, False, 0.9)
     agent = ActorCritic(algo, spec, [0, 1], device)
     updater = Updater(agent, random_replay(spec, 2, 200, device), algo, [0, 1], 10, lambda _: 199)
-    updater.use_graph = use_graph
+    updater.capture = capture
     for update in range(10):
         updater(update)
     return agent.tensors()
@@ -245,9 +245,28 @@ def test_an_update_never_reads_a_tensor_back(algo):
     assert all(tensor.is_meta for tensor in updated("meta", False, f"algo={algo}").values())
 
 
+@pytest.mark.parametrize(
+    ("algo", "env", "options"), [*AGENTS, ("cofpac", "Fork", {"experiment": "provable"})]
+)
+def test_a_taped_run_equals_the_eager_one_to_the_bit(train, algo, env, options):
+    taped, eager = (
+        train(algo, env, runs=2, device="cpu", algo__capture=capture, **SHORT, **options)
+        for capture in (True, False)
+    )
+    assert csv_of(taped.directory) == csv_of(eager.directory)
+    np.testing.assert_equal(checkpoint(taped), checkpoint(eager))
+
+
+def test_a_users_own_weighting_may_keep_state_in_python(train):
+    own = {"algo__weighting__target": "helpers:Counting", **SHORT}
+    assert last(train("offpac", "Pendulum", **own), "emphasis/mean") == (1400 - 1000) / 20
+    with pytest.raises(RuntimeError, match="algo.capture=false"):
+        train("offpac", "Pendulum", device="cpu", algo__capture=True, **own)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("algo", ["cofpac", "ace"])
-def test_a_captured_update_matches_the_eager_one(algo):
+def test_a_cuda_graph_matches_the_eager_update(algo):
     torch.testing.assert_close(
         *(updated("cuda", graph, f"algo={algo}") for graph in (True, False)), atol=1e-4, rtol=1e-3
     )

@@ -10,7 +10,7 @@ from helpers import Counter, job
 from deeprl import UserError, seeding
 from deeprl.agents.weightings import ratio
 from deeprl.config import objects
-from deeprl.data import behaviors
+from deeprl.data import behaviors, samplers
 from deeprl.data.collector import Collector
 from deeprl.data.replay import Replay
 from deeprl.data.simulators import simulators
@@ -37,7 +37,7 @@ def test_resets_are_never_transitions_and_reused_arrays_are_copied():
 
 
 def test_rho_is_one_when_pi_is_mu():
-    batch = collected(COUNTER, behaviors.gaussian(COUNTER, [0.5, -0.9], 0.3))
+    batch = collected(COUNTER, samplers.gaussian(COUNTER, [0.5, -0.9], 0.3))
     assert ratio(Normal(torch.tensor([0.5, -0.9]), torch.tensor(0.3)), batch).numpy() == pytest.approx(
         1, abs=1e-5
     )
@@ -77,14 +77,14 @@ def test_every_episode_counts_once_whatever_its_length():
     episodes = Episodes.benchmark(COUNTER, behaviors.uniform(COUNTER), 1000, runs=7, count=30)
     lengths = [Counter().reset(seed=1_000_000 + k)[0][1] for k in range(30)]
     assert episodes.play(None).returns.tolist() == [lengths] * 7
-    left = lengths - episodes.switch
+    left = lengths - episodes.switch[:1]
     assert episodes.behavior_scores()["objective"] == pytest.approx((1 - 0.99**left) / 0.01)
 
 
 @pytest.mark.parametrize("name", ["Reacher-v4", "Reacher-v5"])
 def test_the_compiled_reacher_matches_gymnasiums(name):
     task = objects.task(job(f"env.id={name}").env, objects.Functions())
-    fast, real = simulators(task, 8), simulators(replace(task, fast=False), 8)
+    fast, real = simulators(task, 8), simulators(replace(task, fast=None), 8)
     assert type(fast) is not type(real)
     rng, active, at_limit = np.random.default_rng(0), np.ones(8, bool), 0
     for episode in range(6):
@@ -98,6 +98,24 @@ def test_the_compiled_reacher_matches_gymnasiums(name):
             )
             at_limit += (abs(fast.states[:, 1]) > 3).sum()
     assert at_limit > 100
+
+
+@pytest.mark.parametrize("name", ["HalfCheetah", "Hopper", "Walker2d", "Swimmer"])
+def test_the_batched_locomotion_tasks_match_gymnasiums(name):
+    task = objects.task(job(f"env={name}", "env.max_episode_steps=25").env, objects.Functions())
+    fast, real = simulators(task, 4), simulators(replace(task, fast=None), 4)
+    assert type(fast) is not type(real)
+    rng, ends = np.random.default_rng(0), np.zeros(2)
+    for sims in (fast, real):
+        sims.reset(range(4), range(4))
+    for _ in range(400):
+        actions, active = rng.uniform(-1.2, 1.2, (4, task.codec.actions)), rng.random(4) < 0.9
+        ours, theirs = np.array(fast.step(actions, active)), np.array(real.step(actions, active))
+        assert np.array_equal(ours, theirs) and np.array_equal(fast.obs, real.obs)
+        ends += theirs[1:].sum(1)
+        for sims in (fast, real):
+            sims.reset(theirs[1:].any(0).nonzero()[0].tolist())
+    assert ends[1] > 0 and (ends[0] > 0) == (name in ("Hopper", "Walker2d"))
 
 
 def test_zero_torque_scores_as_published():
