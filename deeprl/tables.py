@@ -1,11 +1,13 @@
 """The one reader of users' tables: MDP files and logs."""
 
 import csv
+import math
 import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -13,10 +15,12 @@ import numpy as np
 import polars as pl
 
 from deeprl.errors import UserError
+from deeprl.memory import require_memory
 
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50
-_LINE = "\0line"
+BLOCK = 100_000  # rows
+Header = Callable[[list[str]], bool]  # whether these normalised names are the header
 
 
 def normal(name: str) -> str:
@@ -34,7 +38,9 @@ def read_arrays(path: Path, limit: int) -> dict[str, np.ndarray]:
     """An `.npz` of numeric arrays. Nothing is unpickled, and `limit` bounds the unpacked size."""
     try:
         with zipfile.ZipFile(path) as archive:
-            check_size(path, limit, sum(member.file_size for member in archive.infolist()))
+            size = sum(member.file_size for member in archive.infolist())
+        check_size(path, limit, size)
+        require_memory(2 * size, str(path))
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
     except UserError:
@@ -45,11 +51,15 @@ def read_arrays(path: Path, limit: int) -> dict[str, np.ndarray]:
 
 @dataclass
 class Table:
-    """A block of rows, with normalised column names. `rows` numbers them as a spreadsheet would."""
+    """A block of rows, with normalised column names. `rows` numbers them as a spreadsheet would.
+
+    `total` is the number of rows in the whole file; for a CSV, an estimate.
+    """
 
     path: Path
     frame: pl.DataFrame
     rows: np.ndarray
+    total: int
     decimal_comma: bool = False
 
     def refuse(self, bad: np.ndarray, column: str, why: str) -> None:
@@ -67,12 +77,17 @@ class Table:
         self.refuse(broken, column, "is not UTF-8 text: save the file as CSV UTF-8")
         return cells
 
+    @cached_property
+    def _parsed(self) -> pl.DataFrame:
+        """Every column of text, converted in parallel."""
+        return self.frame.select(pl.col(pl.String).cast(pl.Float64, strict=False))
+
     def numbers(self, column: str) -> np.ndarray:
         """Finite numbers. Flags may be spelled true and false, and fractions as percentages."""
         cells = self.frame[column]
         if cells.dtype.is_nested():
             raise UserError(f"{self.path}, column {column}: cells must be single numbers, not {cells.dtype}")
-        values = cells.cast(pl.Float64, strict=False)
+        values = self._parsed.get_column(column, default=cells).cast(pl.Float64, strict=False)
         if values.null_count() and cells.dtype == pl.String:
             values = self._spelled_numbers(column)
         array = values.to_numpy()
@@ -100,9 +115,7 @@ class Table:
         return text.str.replace(r"\s*%$", "e-2").cast(pl.Float64, strict=False)
 
 
-def _find_header(
-    path: Path, is_header: Callable[[list[str]], bool], expected: str
-) -> tuple[int, str, str, list[str]]:
+def _find_header(path: Path, is_header: Header, expected: str) -> tuple[int, str, str, list[str]]:
     """The number of lines above the header, its separator, its line end, and its names."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(iter(lambda: file.readline(1 << 20), ""), HEADER_LINES))
@@ -124,53 +137,65 @@ def _readable(path: Path) -> Iterator[None]:
         raise UserError(f"{path} cannot be read as a table: {str(error).splitlines()[0]}") from None
 
 
-def read_table(
-    path: Path, is_header: Callable[[list[str]], bool], expected: str, limit: int
-) -> Iterator[Table]:
+def _scan(path: Path, is_header: Header, expected: str) -> tuple[pl.LazyFrame, list[str], int, str]:
+    """The cells, their columns' names, the number of the first row, and the separator."""
+    if path.suffix.lower() in (".parquet", ".pq"):
+        scan = pl.scan_parquet(path, glob=False)
+        if not is_header(names := [normal(name) for name in scan.collect_schema()]):
+            raise UserError(f"{path} needs the columns {expected}")
+        return scan, names, 1, ""
+    above, separator, line_end, names = _find_header(path, is_header, expected)
+    names.append("")  # catches cells beyond the header, as from a stray separator
+    scan = pl.scan_csv(
+        path,
+        separator=separator,
+        eol_char="\r" if line_end == "\r" else "\n",
+        skip_lines=above + 1,
+        has_header=False,
+        schema={str(k): pl.String for k in range(len(names))},
+        encoding="utf8-lossy",
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+        raise_if_empty=False,
+        glob=False,
+    )
+    return scan, names, above + 2, separator
+
+
+def _filled(cells: pl.DataFrame) -> np.ndarray:
+    """Whether each row holds anything."""
+    text = pl.col(pl.String).str.contains(r"\S").fill_null(False)
+    return cells.select(pl.any_horizontal(text, pl.exclude(pl.String).is_not_null())).to_series().to_numpy()
+
+
+def read_table(path: Path, is_header: Header, expected: str, limit: int) -> Iterator[Table]:
     """Read CSV (any usual separator) or Parquet in blocks, so that memory follows the numbers kept.
 
     The header is the first line that `is_header` accepts; lines above it and empty rows are skipped.
     """
     check_size(path, limit)
     with _readable(path):
-        if path.suffix.lower() in (".parquet", ".pq"):
-            scan = pl.scan_parquet(path, glob=False)
-            names, first, separator = [normal(name) for name in scan.collect_schema()], 1, ","
-            if not is_header(names):
-                raise UserError(f"{path} needs the columns {expected}")
-        else:
-            above, separator, line_end, names = _find_header(path, is_header, expected)
-            first = above + 2
-            names.append("")  # catches cells beyond the header, as from a stray separator
-            scan = pl.scan_csv(
-                path,
-                separator=separator,
-                eol_char="\r" if line_end == "\r" else "\n",
-                skip_lines=above + 1,
-                has_header=False,
-                schema={str(k): pl.String for k in range(len(names))},
-                encoding="utf8-lossy",
-                truncate_ragged_lines=True,
-                missing_columns="insert",
-                extra_columns="ignore",
-                raise_if_empty=False,
-                glob=False,
-            )
+        scan, names, first, separator = _scan(path, is_header, expected)
         for name in names:
             if name and names.count(name) > 1:
                 raise UserError(f"{path} has the column {name} twice")
-        columns = [name or f"number {k + 1}" for k, name in enumerate(names)]
-        scan = scan.rename(dict(zip(scan.collect_schema(), columns)))
-        filled = pl.any_horizontal(pl.col(pl.String).str.contains(r"\S"), pl.exclude(pl.String).is_not_null())
-        scan = scan.with_columns(filled.alias("\0filled")).with_row_index(_LINE, first).filter("\0filled")
-        empty = True
-        for block in scan.collect_batches(chunk_size=100_000):
-            table = Table(path, block.select(columns), block[_LINE].to_numpy(), separator != ",")
-            if not names[-1]:
-                beyond = block[columns[-1]].str.contains(r"\S").fill_null(False).to_numpy()
-                table.refuse(beyond, columns[-1], "lies beyond the header: is there a stray separator?")
-            if len(block):
-                empty = False
-                yield table
-        if empty:
+        columns, total = [name or f"number {k + 1}" for k, name in enumerate(names)], 0
+        for cells in scan.rename(dict(zip(scan.collect_schema(), columns))).collect_batches(chunk_size=BLOCK):
+            rows, first = first + np.arange(len(cells)), first + len(cells)
+            if not _filled(cells[:, :1]).all():
+                cells, rows = cells.filter(kept := _filled(cells)), rows[kept]
+            if not len(rows):
+                continue
+            if separator and not total:
+                characters = sum(column.str.len_bytes().sum() + len(rows) for column in cells)
+                total = math.ceil(path.stat().st_size * len(rows) / characters)
+            total = total or scan.select(pl.len()).collect().item()
+            table = Table(path, cells, rows, total, separator not in ("", ","))
+            if separator:
+                table.refuse(
+                    _filled(cells[:, -1:]), columns[-1], "lies beyond the header: is there a stray separator?"
+                )
+            yield table
+        if not total:
             raise UserError(f"{path} has no rows below its header")

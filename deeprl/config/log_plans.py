@@ -1,5 +1,6 @@
 """Settings to logs: reading one for training, and assessing a run on one."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,16 +21,22 @@ from deeprl.runs.neural import one_thread
 from deeprl.runs.policy import SavedPolicy
 from deeprl.settings import Job
 
+TRAINING_COPIES, ASSESSING_COPIES = 2.3, 7  # peak memory, measured in copies of the log
 MODELLED = "The log has no propensities, so these results rest on a fitted model of its behaviour policy."
 
 
-def _read(env: settings.Env, codec: Codec | None, functions: objects.Functions) -> tuple[Log, float]:
-    options = dict(env.options)
-    holdout = checks.convert(options.pop("holdout", 0), Annotated[float, Meta(ge=0, le=0.9)], "env.holdout")
-    log = objects.call_with_options(read_log, replace(env, options=options, discount=None), codec=codec)
+def _holdout(env: settings.Env) -> float:
+    return checks.convert(env.options.get("holdout", 0), Annotated[float, Meta(ge=0, le=0.9)], "env.holdout")
+
+
+def _read(env: settings.Env, codec: Codec | None, functions: objects.Functions, copies: float = 2) -> Log:
+    options = {name: value for name, value in env.options.items() if name != "holdout"}
+    log = objects.call_with_options(
+        read_log, replace(env, options=options, discount=None), codec=codec, copies=copies
+    )
     if (interest := objects.interest(env, functions)) is not None:
         log.column("interest")[:] = interest_values(interest, log.layout.fields(log.rows)["obs"])
-    return log, holdout
+    return log
 
 
 @dataclass
@@ -43,7 +50,8 @@ class PreparedLog:
 def prepared_log(
     job: Job, algo: settings.Neural, task: Task | None, functions: objects.Functions
 ) -> PreparedLog:
-    log, holdout = _read(job.env, task.codec if task else None, functions)
+    holdout = _holdout(job.env)
+    log = _read(job.env, task.codec if task else None, functions, TRAINING_COPIES)
     if task is not None:
         log.codec.check_same(task.codec, "the log")
     if job.env.discount is None:
@@ -62,19 +70,36 @@ def prepared_log(
     return PreparedLog(data, log.codec, notes, facts)
 
 
+def _trained_on(log: Log, job: Job, policy: SavedPolicy) -> np.ndarray:
+    """The rows of `log` that the run learned from, if it starts with them or repeats whole episodes."""
+    count, fingerprint = policy.facts.get("inputs") or (0, None)
+
+    def in_training(log: Log) -> np.ndarray | None:
+        if not count or log.fingerprint(count) != fingerprint:
+            return None
+        return ~log.held_out(_holdout(job.env)) & (log.episode <= log.episode[count - 1])
+
+    if (rows := in_training(log)) is not None:
+        return rows
+    if count and Path(job.env.options["path"]).exists():
+        with suppress(UserError):  # another file has taken its place
+            original = _read(replace(job.env, interest=None), policy.codec, objects.Functions())
+            if (rows := in_training(original)) is not None:
+                hashes = original.episode_hashes()[rows[original.column("first") > 0]]
+                # Where episodes recur by chance, an equal one is no sign of a copy.
+                if len(np.unique(hashes)) > 0.99 * len(hashes):
+                    return np.isin(log.episode_hashes(), hashes)[log.episode]
+    return np.zeros(len(log.rows), bool)
+
+
 def assess_on_log(job: Job, policy: SavedPolicy, path: Path, discount: float) -> dict[str, Any]:
-    """If the file starts with the rows that the run was trained on, those episodes are left out."""
     if policy.actor is None:
         raise UserError(
             "--data needs a run of a PyTorch learner: cofpac, ace, offpac, td3 or deep_bounded_ac"
         )
-    own = job.env.options if job.env.kind == "log" else {}
-    options = {"path": str(path), "columns": own.get("columns"), "holdout": own.get("holdout", 0)}
-    log, holdout = _read(replace(job.env, options=options), policy.codec, objects.Functions())
-    count, fingerprint = policy.facts.get("inputs") or (0, None)
-    trained_on = np.zeros(len(log.rows), bool)
-    if count and log.fingerprint(count) == fingerprint:
-        trained_on = ~log.held_out(holdout) & (log.episode <= log.episode[count - 1])
+    options = {"path": str(path), "columns": job.env.options.get("columns")}
+    log = _read(replace(job.env, options=options), policy.codec, objects.Functions(), ASSESSING_COPIES)
+    trained_on = _trained_on(log, job, policy)
     if trained_on.all() or log.episode[-1] == 0:
         raise UserError(
             f"{path} has no episodes to spare: give a longer log, or train with env.holdout above 0"

@@ -1,7 +1,7 @@
 """Log files as blocks of named columns: CSV, Parquet, `.npz` and Minari. And writing the first three."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +10,23 @@ import polars as pl
 
 from deeprl.data.spaces import Codec
 from deeprl.errors import UserError, needs_extra
-from deeprl.tables import Table, normal, read_arrays, read_table
+from deeprl.tables import BLOCK, Header, Table, normal, read_arrays, read_table
 
 MAX_BYTES = 20_000_000_000
 _MINARI_PROPENSITIES = {"log_prob": "log_prob", "action_log_probs": "log_prob", "prob": "prob"}
 
 
-def _frame(arrays: Mapping[str, np.ndarray], path: Path) -> pl.DataFrame:
-    """An (N, k) array called `obs` becomes the columns obs_0 to obs_k−1."""
+def _columns(arrays: Mapping[str, np.ndarray], path: Path) -> tuple[dict[str, np.ndarray], int]:
+    """Views, and their length. An (N, k) array called `obs` becomes the columns obs_0 to obs_k−1."""
     lengths = {name: len(array) for name, array in arrays.items() if array.ndim}
     if len(set(lengths.values())) != 1 or not any(lengths.values()):
         raise UserError(f"the arrays of {path} must have one length, above 0; they have {lengths}")
     columns: dict[str, np.ndarray] = {}
-    for name in lengths:
-        matrix = arrays[name].reshape(lengths[name], -1)
+    for name, length in lengths.items():
+        matrix = arrays[name].reshape(length, -1)
         vector = matrix.shape[1] > 1 or (arrays[name].ndim > 1 and re.match("obs|next|action", name))
         columns |= {normal(name) + (f"_{k}" if vector else ""): column for k, column in enumerate(matrix.T)}
-    return pl.DataFrame(columns)
+    return columns, length
 
 
 def is_minari(path: str) -> bool:
@@ -86,16 +86,18 @@ def _minari_arrays(dataset: Any) -> dict[str, np.ndarray]:
     return {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
 
 
-def blocks(path: str, is_header: Callable[[list[str]], bool], expected: str) -> Iterator[Table]:
+def blocks(path: str, is_header: Header, expected: str) -> Iterator[Table]:
     file = Path(path)
     if not is_minari(path) and file.suffix.lower() != ".npz":
         yield from read_table(file, is_header, expected, MAX_BYTES)
         return
     arrays = _minari_arrays(open_minari(path)) if is_minari(path) else read_arrays(file, MAX_BYTES)
-    frame = _frame(arrays, file)
-    if not is_header(frame.columns):
+    columns, length = _columns(arrays, file)
+    if not is_header(list(columns)):
         raise UserError(f"{path} needs the arrays {expected}")
-    yield Table(file, frame, np.arange(1, len(frame) + 1))
+    for begin in range(0, length, BLOCK):
+        frame = pl.DataFrame({name: column[begin : begin + BLOCK] for name, column in columns.items()})
+        yield Table(file, frame, begin + 1 + np.arange(len(frame)), length)
 
 
 def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -104,6 +106,6 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         if path.suffix.lower() == ".npz":
             np.savez(file, **arrays)  # type: ignore[arg-type]
         else:
-            frame = _frame(arrays, path)
+            frame = pl.DataFrame(_columns(arrays, path)[0])
             (frame.write_csv if path.suffix.lower() == ".csv" else frame.write_parquet)(file)
     partial.replace(path)

@@ -1,36 +1,31 @@
 """Logged transitions, checked and put in the replay's layout."""
 
-import math
-import re
 import zlib
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+import polars as pl
 from gymnasium import spaces
 from numpy import ndarray
 
-from deeprl.data import log_files
+from deeprl.data import log_columns, log_files
 from deeprl.data.layout import Layout
 from deeprl.data.spaces import Codec
 from deeprl.errors import UserError
-from deeprl.tables import Table, normal
+from deeprl.memory import require_memory
 
 LONGEST_EPISODE = 1000  # longer ones are cut into pieces, for holding out and for the horizon
-_SPELLINGS = {
-    "obs": "obs|observations?",
-    "action": "actions?",
-    "next_obs": "next_obs|next_observations?",
-    "reward": "rewards?",
-    "terminated": "terminated|terminals?|terminations",
-    "truncated": "truncated|timeouts?|truncations",
-    "log_prob": "log_probs?",
-    "prob": "probs?",
-    "episode": "episode|episode_id",
-}
-_VECTORS = ("obs", "action", "next_obs")
 Bounds = float | list[float] | None
+
+
+def row_hashes(*matrices: ndarray) -> ndarray:
+    """A number for each row of the matrices, side by side. It holds only within one process."""
+    return (
+        pl.DataFrame([column for matrix in matrices for column in matrix.T], orient="col")
+        .hash_rows()
+        .to_numpy()
+    )
 
 
 @dataclass
@@ -58,97 +53,14 @@ class Log:
         """Whether each row is kept from training: evenly spread episodes, never the first."""
         return np.floor((self.episode + 1) * share + 1e-9) > np.floor(self.episode * share + 1e-9)
 
+    def episode_hashes(self) -> ndarray:
+        """Of each episode's observations and rewards, wherever in the file it stands."""
+        rows = row_hashes(self.layout.fields(self.rows)["obs"], self.column("reward")[:, None])
+        return np.add.reduceat(rows, np.flatnonzero(self.column("first")))
+
     def fingerprint(self, count: int) -> int:
         """Of the first rows, whatever the file's format."""
         return zlib.crc32(np.stack([self.column("obs")[:count], self.column("reward")[:count]]).tobytes())
-
-
-def _find(names: Sequence[str], role: str, mapping: Mapping[str, str | list[str]]) -> list[str]:
-    if role in mapping:
-        given = mapping[role]
-        return [normal(name) for name in ([given] if isinstance(given, str) else given)]
-    pattern = f"(?:{_SPELLINGS[role]})" + (r"(?:_?(\d+))?" if role in _VECTORS else "()")
-    matches = filter(None, (re.fullmatch(pattern, name) for name in names))
-    return [m[0] for m in sorted(matches, key=lambda m: int(m[1] or 0))]
-
-
-def _columns(table: Table, mapping: Mapping[str, str | list[str]]) -> dict[str, list[str]]:
-    names = table.frame.columns
-    found = {role: _find(names, role, mapping) for role in _SPELLINGS}
-    for role, columns in found.items():
-        numbers = [int(m[0]) for name in columns if role not in mapping and (m := re.search(r"\d+$", name))]
-        if missing := [name for name in columns if name not in names]:
-            raise UserError(f"{table.path} has no column {missing[0]}, which env.columns.{role} names")
-        if not columns and role in ("obs", "action", "reward", "terminated"):
-            raise UserError(
-                f"{table.path} has no {role} column: add it, or name it with env.columns.{role}=NAME"
-            )
-        if len(columns) > 1 and role not in _VECTORS:
-            raise UserError(f"{table.path} has several columns for {role}: {', '.join(columns)}")
-        if numbers and numbers != list(range(min(numbers[0], 1), min(numbers[0], 1) + len(columns))):
-            raise UserError(f"{table.path}: a column is missing from, or doubled in, {', '.join(columns)}")
-    if len(found["next_obs"]) not in (0, len(found["obs"])):
-        raise UserError(
-            f"{table.path} has {len(found['obs'])} obs columns, but {len(found['next_obs'])} for next_obs"
-        )
-    return found
-
-
-def _check_within(table: Table, columns: list[str], values: ndarray, space: spaces.Space | None) -> None:
-    if isinstance(space, spaces.Discrete | spaces.Box) and len(columns) != math.prod(space.shape or ()):
-        raise UserError(f"{table.path} has the columns {', '.join(columns)}, which do not fit {space}")
-    for k, (name, x) in enumerate(zip(columns, values)):
-        if isinstance(space, spaces.Discrete):
-            table.refuse(
-                (x % 1 != 0) | (x < space.start) | (x >= space.start + space.n), name, f"is not in {space}"
-            )
-        elif isinstance(space, spaces.Box):
-            low, high = space.low.flat[k], space.high.flat[k]
-            slack = 1e-4 * (high - low)
-            table.refuse(
-                (x < low - slack) | (x > high + slack), name, f"is outside the bounds {low:g} to {high:g}"
-            )
-
-
-def _parse(
-    table: Table,
-    found: dict[str, list[str]],
-    obs_space: spaces.Space | None,
-    action_space: spaces.Space | None,
-) -> ndarray:
-    """One block of rows, in the file's own units. `last` holds the truncation flag."""
-    layout = Layout(len(found["obs"]), len(found["action"]))
-    block = np.zeros((layout.width, len(table.rows)), np.float32)
-    for role, field in {
-        "truncated": "last",
-        **{role: role for role in (*_VECTORS, "reward", "terminated")},
-    }.items():
-        for name, out in zip(found[role], block[layout.slices[field]]):
-            values = table.numbers(name)
-            table.refuse(abs(values) > 1e30, name, "is too large")
-            if role in ("terminated", "truncated"):
-                table.refuse((values != 0) & (values != 1), name, "is neither true nor false")
-            out[:] = values
-    for role in _VECTORS:
-        space = (
-            action_space
-            if role == "action"
-            else obs_space
-            if isinstance(obs_space, spaces.Discrete)
-            else None
-        )
-        _check_within(table, found[role], block[layout.slices[role]], space if found[role] else None)
-    log_mu = block[layout.slices["log_mu"]][0]
-    for name in found["prob"]:
-        prob = table.numbers(name)
-        table.refuse(prob <= 0, name, "is not above 0, though the action was taken")
-        log_mu[:] = np.log(prob)
-    for name in found["log_prob"]:
-        log_prob = table.numbers(name)
-        if found["prob"]:
-            table.refuse(abs(log_prob - log_mu) > 0.05, name, "is not the logarithm of the prob column")
-        log_mu[:] = log_prob
-    return np.ascontiguousarray(block.T)
 
 
 def declared_actions(
@@ -176,14 +88,22 @@ def _inferred_actions(path: str, actions: ndarray, written_whole: bool) -> space
     )
 
 
+def _taken(rows: ndarray, index: ndarray) -> ndarray:
+    """`rows[index]`, in the memory of `rows`."""
+    for columns in np.array_split(rows, 4, 1):
+        columns[: len(index)] = columns[index]
+    return rows[: len(index)]
+
+
 def _mark_episodes(
     rows: ndarray, layout: Layout, ids: ndarray | None, has_next: bool
 ) -> tuple[ndarray, int | None]:
     """Fill in `first`, `last` and missing next observations. Also returns the typical time limit."""
-    if ids is not None and np.count_nonzero(ids[1:] != ids[:-1]) >= len(np.unique(ids)):  # interleaved
+    stretches = () if ids is None else ids[np.append(True, ids[1:] != ids[:-1])]
+    if ids is not None and len(np.unique(stretches)) < len(stretches):  # interleaved
         _, start, inverse = np.unique(ids, return_index=True, return_inverse=True)
         order = np.argsort(start[inverse], kind="stable")
-        rows, ids = rows[order], ids[order]
+        rows, ids = _taken(rows, order), ids[order]
     fields = layout.fields(rows)
     terminated = fields["terminated"][:, 0] > 0
     last = terminated | (fields["last"][:, 0] > 0)
@@ -203,10 +123,11 @@ def _mark_episodes(
         next_obs[last] = obs[last]
         unknown = last & ~terminated
         last[:-1] |= unknown[1:]
-        rows, last = rows[~unknown], last[~unknown]
+        rows, last = _taken(rows, np.flatnonzero(~unknown)), last[~unknown]
     starts = np.flatnonzero(np.roll(last, 1))
-    age = np.arange(len(rows)) - np.repeat(starts, np.diff(starts, append=len(rows)))
-    last |= age % LONGEST_EPISODE == LONGEST_EPISODE - 1
+    ends = np.append(starts[1:], len(rows))
+    for k in np.flatnonzero(ends - starts > LONGEST_EPISODE):
+        last[starts[k] + LONGEST_EPISODE - 1 : ends[k] : LONGEST_EPISODE] = True
     fields = layout.fields(rows)
     fields["last"][:, 0], fields["first"][:, 0], fields["interest"][:] = last, np.roll(last, 1), 1
     return rows, time_limit
@@ -220,26 +141,30 @@ def read_log(
     action_low: Bounds = None,
     action_high: Bounds = None,
     codec: Codec | None = None,
+    copies: float = 2,
 ) -> Log:
-    """`columns` maps roles to other names. Spaces come from the declarations, `codec`, or the data."""
+    """`columns` maps roles to other names. Spaces come from the declarations, `codec`, or the data.
+
+    The log is refused at its first rows unless memory has room for it `copies` times.
+    """
     mapping = columns or {}
-    for role in mapping.keys() - _SPELLINGS.keys():
-        raise UserError(f"env.columns.{role} is unknown; choose from {', '.join(_SPELLINGS)}")
+    for role in mapping.keys() - log_columns.SPELLINGS.keys():
+        raise UserError(f"env.columns.{role} is unknown; choose from {', '.join(log_columns.SPELLINGS)}")
     if codec is None and log_files.is_minari(path):
         dataset = log_files.open_minari(path)
         codec = Codec(dataset.observation_space, dataset.action_space)
 
-    def is_header(names: list[str]) -> bool:
-        return sum(bool({*names} & {*_find(names, role, mapping)}) for role in _SPELLINGS) >= 2
-
-    parts, ids, written_whole = [], [], True
+    parts, ids, written_whole = list[ndarray](), [], True
     obs_space = codec.observation_space if codec else None
     expected = "obs_0…, action_0…, reward and terminated (env.columns maps other names)"
-    for table in log_files.blocks(path, is_header, expected):
-        found = _columns(table, mapping)
+    for table in log_files.blocks(path, partial(log_columns.is_header, mapping), expected):
+        found = log_columns.by_role(table, mapping)
+        if not parts:
+            width = Layout(codec.observations if codec else len(found["obs"]), 3 * len(found["action"])).width
+            require_memory(copies * 4 * width * table.total, f"a log of about {table.total:,} rows")
         action_space = declared_actions(len(found["action"]), actions, action_start, action_low, action_high)
         action_space = action_space or (codec.action_space if codec else None)
-        parts.append(_parse(table, found, obs_space, action_space))
+        parts.append(log_columns.parse(table, found, obs_space, action_space))
         ids += [table.text(name).hash().to_numpy() for name in found["episode"]]
         written_whole = written_whole and table.is_whole(found["action"][0])
     layout = Layout(len(found["obs"]), len(found["action"]))

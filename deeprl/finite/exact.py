@@ -64,7 +64,8 @@ def softmax_policy(features: ndarray, theta: ndarray) -> ndarray:
 def policy_gradient(mdp: MDP, features: ndarray, theta: ndarray, d: ndarray, interest: ndarray) -> ndarray:
     """∇J = Σ d(s) m(s) Σ_a q(s, a) ∇π(a | s) for `softmax_policy`, shaped like `theta`."""
     policy = softmax_policy(features, theta)
-    advantage = action_values(mdp, policy) - values(mdp, policy)[..., None]
+    q = action_values(mdp, policy)
+    advantage = q - (policy * q).sum(-1, keepdims=True)
     weight = d * emphasis(mdp, policy, d, interest)
     return (weight[..., None] * policy * advantage).swapaxes(-1, -2) @ features
 

@@ -14,6 +14,7 @@ from deeprl.data.layout import Layout
 from deeprl.data.logs import Log
 from deeprl.data.replay import Replay
 from deeprl.nn.actor import Scaler
+from deeprl.nn.capture import captured
 from deeprl.nn.layers import MLP
 from deeprl.nn.optim import Optimizer, step_size
 from deeprl.seeding import generator
@@ -29,28 +30,32 @@ MODEL = settings.Network(
     optimizer="muon",
     weight_decay=0.05,
 )
-BATCH, CHUNK, SCALER_ROWS = 256, 20_000, 200_000
+BATCH, CHUNK, SCALER_ROWS = 256, 2000, 200_000
 
 
-def in_chunks(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """Apply `function` along the row axis of (runs, N, ·) tensors, in bounded memory."""
-    with torch.no_grad():
-        return torch.cat([function(*parts) for parts in zip(*(t.split(CHUNK, 1) for t in tensors))], 1)
+@torch.no_grad()
+def fill(out: Tensor, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """Sets `out` to `function(*tensors)`, a few rows at a time. All are (·, rows, ·)."""
+    for target, *parts in zip(*(tensor.split(CHUNK, 1) for tensor in (out, *tensors))):
+        target.copy_(function(*parts))
+    return out
 
 
-def fit_behavior(obs: Tensor, action: Tensor, actions: int, discrete: bool) -> Tensor:
-    """Each row's outputs of a network fitted by maximum likelihood, for `behavior_model`."""
+def fit_behavior(obs: Tensor, action: Tensor, actions: int, discrete: bool) -> MLP:
+    """A network fitted by maximum likelihood, whose outputs are for `behavior_model`."""
     net = MLP(obs.shape[-1], actions * (1 if discrete else 2), MODEL, [0], "behavior")
-    optimizer, rng = (
-        Optimizer(net, MODEL.optimizer, MODEL.weight_decay, MODEL),
-        generator(0, "behavior model"),
-    )
-    updates = int(np.clip(obs.shape[1] // 20, 100, 5000))
+    optimizer = Optimizer(net, MODEL.optimizer, MODEL.weight_decay, MODEL)
+
+    def learn(rows: Tensor) -> None:
+        mu = behavior_model(net(obs[0].index_select(0, rows)[None]), discrete)
+        optimizer.minimize(-total(mu.log_prob(action[0].index_select(0, rows)[None])))
+
+    step = captured(learn, [torch.zeros(BATCH, dtype=torch.int64)], list(optimizer.tensors().values()))
+    updates, rng = int(np.clip(obs.shape[1] // 20, 100, 5000)), generator(0, "behavior model")
     for update in range(updates):
-        rows = torch.from_numpy(rng.integers(obs.shape[1], size=BATCH))
         optimizer.lr.fill_(float(step_size(MODEL, update, updates)))
-        optimizer.minimize(-total(behavior_model(net(obs[:, rows]), discrete).log_prob(action[:, rows])))
-    return in_chunks(net, obs)
+        step(torch.from_numpy(rng.integers(obs.shape[1], size=BATCH)))
+    return net
 
 
 @dataclass
@@ -75,11 +80,12 @@ def dataset(log: Log, chosen: np.ndarray, standardize: bool, with_model: bool) -
     if standardize:
         scaler.fit(fields["obs"][:, :: 1 + len(index) // SCALER_ROWS])
         reward_scale = float(fields["reward"].double().square().mean().sqrt()) or 1.0
-    for part in (*fields["obs"].split(CHUNK, 1), *fields["next_obs"].split(CHUNK, 1)):
-        part.copy_(scaler(part))
+    for obs in (fields["obs"], fields["next_obs"]):
+        fill(obs, scaler, obs)
     fields["reward"].div_(reward_scale)
+    obs, action, support = fields["obs"], fields["action"], fields["support"]
     if modelled:
-        fields["support"].copy_(fit_behavior(fields["obs"], fields["action"], codec.actions, codec.discrete))
+        fill(support, fit_behavior(obs, action, codec.actions, codec.discrete), obs)
     if not log.has_propensities:
-        fields["log_mu"].copy_(behavior_model(fields["support"], codec.discrete).log_prob(fields["action"]))
+        fill(fields["log_mu"], lambda x, a: behavior_model(x, codec.discrete).log_prob(a), support, action)
     return Dataset(Replay(layout, rows, 1), len(index), scaler, reward_scale)

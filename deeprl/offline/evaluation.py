@@ -6,16 +6,18 @@ from torch import Tensor
 
 from deeprl import settings
 from deeprl.data.layout import Layout
-from deeprl.data.logs import Log
+from deeprl.data.logs import Log, row_hashes
 from deeprl.data.replay import Replay
 from deeprl.nn.actor import Actor, Spec
 from deeprl.nn.distributions import Categorical, Distribution, Normal
-from deeprl.offline.dataset import Dataset, dataset, in_chunks
+from deeprl.offline.dataset import Dataset, dataset, fill
 from deeprl.offline.estimators import Assessment, Fit, Steps, assess
 from deeprl.offline.neural_fit import neural_fit
 from deeprl.offline.tabular_fit import Moves, tabular_fit
 
 MOST_STATES, ROWS_PER_STATE = 2000, 20
+Folds = list[tuple[np.ndarray, np.ndarray]]  # the rows to fit on, and those to predict
+Fitted = tuple[list[Fit], np.ndarray]  # for each fold; and log μ of every row
 MIN_STD = 0.01  # a deterministic policy has no density, so it is assessed with its configured noise
 
 
@@ -35,26 +37,25 @@ def _distribution(actor: Actor, raw: Tensor) -> Distribution:
     return Normal(pi.mean.reshape(*raw.shape[:2], -1), std)
 
 
-def _as_moves(log: Log, remaining: np.ndarray) -> tuple[Moves, np.ndarray] | None:
-    """The log by state number, and each state's observation, if it has few states and discrete actions."""
+def _by_counts(log: Log, actor: Actor, discount: float, remaining: np.ndarray, folds: Folds) -> Fitted | None:
+    """If the log has few states and discrete actions."""
     fields = log.layout.fields(log.rows)
-    if not log.codec.discrete or len(np.unique(fields["obs"][:20_000], axis=0)) > MOST_STATES:
+    if not log.codec.discrete or len(np.unique(row_hashes(fields["obs"][:20_000]))) > MOST_STATES:
         return None
-    table, number = np.unique(np.vstack([fields["obs"], fields["next_obs"]]), axis=0, return_inverse=True)
-    if len(table) > min(MOST_STATES, len(log.rows) / ROWS_PER_STATE):
+    both = np.vstack([fields["obs"], fields["next_obs"]])
+    _, example, number = np.unique(row_hashes(both), return_index=True, return_inverse=True)
+    if len(example) > min(MOST_STATES, len(log.rows) / ROWS_PER_STATE):
         return None
-    (state, next_state), column = number.reshape(2, -1), log.column
-    going, first = column("terminated") == 0, column("first") > 0
-    return Moves(
-        state,
-        column("action").astype(int),
-        column("reward"),
-        next_state,
-        going,
-        first,
-        remaining,
-        column("interest"),
-    ), table
+    (state, next_state), action = number.reshape(2, -1), log.column("action").astype(int)
+    going, first, interest = log.column("terminated") == 0, log.column("first") > 0, log.column("interest")
+    moves = Moves(state, action, log.column("reward"), next_state, going, first, remaining, interest)
+    pi = _distribution(actor, torch.from_numpy(both[example])[None])
+    assert isinstance(pi, Categorical)
+    fits = [tabular_fit(moves, pi.probs[0].double().numpy(), discount, *fold) for fold in folds]
+    if log.has_propensities:
+        return fits, log.column("log_mu")
+    pair = state * log.codec.actions + action
+    return fits, np.log(np.bincount(pair)[pair] / np.bincount(state)[state])
 
 
 def _with_clock(data: Dataset, remaining: np.ndarray, discount: float) -> Replay:
@@ -67,40 +68,42 @@ def _with_clock(data: Dataset, remaining: np.ndarray, discount: float) -> Replay
     return Replay(layout, torch.cat(list(fields.values()), -1), 1)
 
 
+def _by_networks(
+    log: Log, actor: Actor, discount: float, remaining: np.ndarray, folds: Folds, config: settings.ActorCritic
+) -> Fitted:
+    data, size = (
+        dataset(log, np.ones(len(log.rows), bool), standardize=True, with_model=False),
+        log.codec.observations,
+    )
+    data.replay = replay = _with_clock(data, remaining, discount)
+    spec = Spec(size + 2, log.codec.actions, log.codec.discrete, discount)
+
+    def policy(obs: Tensor) -> Distribution:
+        return _distribution(actor, torch.addcmul(data.scaler.mean, obs[..., :size], data.scaler.std))
+
+    scale = np.array([data.reward_scale] * 3 + [1])
+    fits = [Fit(*map(np.multiply, neural_fit(config, spec, policy, replay, *fold), scale)) for fold in folds]
+    return fits, replay.layout.fields(replay.rows)["log_mu"][0, :-1, 0].numpy().copy()
+
+
 def evaluate(
     log: Log, actor: Actor, discount: float, trained_on: np.ndarray, config: settings.ActorCritic
 ) -> Assessment:
     """Estimates use only rows that the policy was not `trained_on`, and fits that did not see them."""
     remaining, fields = remaining_steps(log), log.layout.fields(torch.from_numpy(log.rows)[None])
-    if trained_on.any():
-        folds = [(trained_on, ~trained_on)]
-    else:
-        half = log.episode > log.episode[-1] // 2
-        folds = [(half, ~half), (~half, half)]
-    log_mu, counted = log.column("log_mu"), _as_moves(log, remaining)
-    if counted is not None:
-        moves, table = counted
-        pi = _distribution(actor, torch.from_numpy(table)[None])
-        assert isinstance(pi, Categorical)
-        fits = [tabular_fit(moves, pi.probs[0].double().numpy(), discount, *fold) for fold in folds]
-        if not log.has_propensities:
-            pair = moves.state * log.codec.actions + moves.action
-            log_mu = np.log(np.bincount(pair)[pair] / np.bincount(moves.state)[moves.state])
-    else:
-        data = dataset(log, np.ones(len(log.rows), bool), standardize=True, with_model=False)
-        replay, size = _with_clock(data, remaining, discount), log.codec.observations
-        spec = Spec(size + 2, log.codec.actions, log.codec.discrete, discount)
-
-        def policy(obs: Tensor) -> Distribution:
-            return _distribution(actor, torch.addcmul(data.scaler.mean, obs[..., :size], data.scaler.std))
-
-        scale = [data.reward_scale] * 3 + [1]
-        fits = [
-            Fit(*map(np.multiply, neural_fit(config, spec, policy, replay, *fold), scale)) for fold in folds
-        ]
-        log_mu = data.replay.layout.fields(data.replay.rows)["log_mu"][0, :-1, 0].numpy()
-    log_pi = in_chunks(
-        lambda obs, action: _distribution(actor, obs).log_prob(action), fields["obs"], fields["action"]
+    folds = [(trained_on, ~trained_on)]
+    if trained_on.mean() < 0.5:  # too few to fit on alone
+        unseen = np.unique(log.episode[~trained_on])
+        late = log.episode > unseen[(len(unseen) - 1) // 2]
+        folds = [(~wanted, wanted) for half in (~late, late) if (wanted := half & ~trained_on).any()]
+    fits, log_mu = _by_counts(log, actor, discount, remaining, folds) or _by_networks(
+        log, actor, discount, remaining, folds, config
+    )
+    log_pi = fill(
+        torch.empty(1, len(log.rows), 1),
+        lambda obs, action: _distribution(actor, obs).log_prob(action),
+        fields["obs"],
+        fields["action"],
     )
     rho = np.exp(np.minimum(log_pi[0, :, 0].double().numpy() - log_mu, 50))
     steps = Steps(

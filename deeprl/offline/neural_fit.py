@@ -16,7 +16,7 @@ from deeprl.data.replay import Batch, Replay
 from deeprl.nn.actor import Spec
 from deeprl.nn.distributions import Distribution
 from deeprl.nn.optim import gradients
-from deeprl.offline.dataset import CHUNK
+from deeprl.offline.dataset import fill
 from deeprl.offline.estimators import Fit
 
 SEEDS = (0, 1, 2)
@@ -46,16 +46,23 @@ class Refit(Agent):
             estimator.step(grad)
         return {}
 
-    @torch.no_grad()
     def predict(self, batch: Batch) -> Tensor:
-        """(4, fits, rows): v, q, the next v, and m."""
+        """(fits, rows, 4): v, q, the next v, and m."""
         noise = torch.rand(ACTION_SAMPLES, *batch.action.shape, generator=torch.Generator().manual_seed(0))
-        v, next_v = (
-            torch.stack([self.critic.value(obs, self.policy(obs), u) for u in noise]).mean(0)
-            for obs in (batch.obs, batch.next_obs)
+
+        def value(obs: Tensor) -> Tensor:
+            pi, draws = (
+                self.policy(obs[:1]),
+                noise[: 1 if self.spec.discrete else None],
+            )  # all fits see the same rows
+            actions = (policy_action(pi, u).expand(self.runs, -1, -1) for u in draws)
+            return torch.stack([self.critic.q(obs, action).mean(1) for action in actions]).mean(0)
+
+        v, next_v = value(batch.obs), value(batch.next_obs)
+        values = (
+            torch.cat([v, self.critic.q(batch.obs, batch.action).mean(1), next_v], -1) + self.critic.offset
         )
-        values = torch.stack([v, self.critic.q(batch.obs, batch.action).mean(1), next_v]) + self.critic.offset
-        return torch.cat([values, self.emphasis.emphasis(batch.obs, batch.interest)[None]])[..., 0]
+        return torch.cat([values, self.emphasis.emphasis(batch.obs, batch.interest)], -1)
 
 
 def neural_fit(
@@ -76,5 +83,6 @@ def neural_fit(
     updater = Updater(agent, own, config, SEEDS, UPDATES, lambda _: len(index))
     for update in range(UPDATES):
         updater(update)
-    chunks = torch.from_numpy(np.flatnonzero(wanted)).expand(len(SEEDS), -1).split(CHUNK, 1)
-    return Fit(*torch.cat([agent.predict(replay.gather(chunk)) for chunk in chunks], -1).double().numpy())
+    rows = torch.from_numpy(np.flatnonzero(wanted)).expand(len(SEEDS), -1)
+    found = fill(torch.empty(*rows.shape, 4), lambda part: agent.predict(replay.gather(part)), rows)
+    return Fit(*found.permute(2, 0, 1).numpy())

@@ -88,6 +88,16 @@ def test_held_out_episodes_are_never_trained_on_and_a_changed_log_is_noticed(tra
         deeprl.run(resume=before.directory)
 
 
+def test_trained_episodes_are_recognised_in_a_filtered_and_reordered_copy(train, tmp_path):
+    results = train("offpac", "Log", **bandit_log(tmp_path / "log.csv", 0.0, 0.3) | {"steps": 100})
+    copy = pl.read_csv(tmp_path / "log.csv").with_columns(episode=pl.int_range(pl.len()) // 2)
+    copy.filter(pl.col("episode") >= 500).sort("episode", descending=True, maintain_order=True).write_parquet(
+        tmp_path / "copy.parquet"
+    )
+    found = assess_on_log(read_job(results.directory), results.policy(), tmp_path / "copy.parquet", 0.9)
+    assert found["episodes"] == 1500 // 5
+
+
 def test_the_guide_runs(tmp_path):
     guide = re.search(r"## From a CSV.*?```sh\n(.*?)```", (ROOT / "docs" / "logs.md").read_text(), re.DOTALL)[
         1
