@@ -1,7 +1,5 @@
-"""The one error that users are meant to see, and how commands show it."""
+"""The one error that users are meant to see."""
 
-import io
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -16,20 +14,6 @@ class Failure(NamedTuple):
 
     step: int
     reason: str
-
-
-@contextmanager
-def one_line_errors() -> Iterator[None]:
-    """Turn bad input and failed I/O into one line on stderr and a non-zero exit."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of users' labels
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        yield
-    except (UserError, OSError) as error:
-        print("error:", " ".join(str(error).split()), file=sys.stderr)
-        raise SystemExit(2) from None
-    except KeyboardInterrupt:
-        raise SystemExit(130) from None
 
 
 @contextmanager

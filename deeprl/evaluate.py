@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from deeprl.errors import UserError, one_line_errors
+from deeprl.command import as_command
+from deeprl.errors import UserError
 from deeprl.text import aligned
 
 
@@ -85,5 +86,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with one_line_errors():
+    with as_command():
         main()

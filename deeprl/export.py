@@ -4,7 +4,8 @@ import argparse
 from importlib.util import find_spec
 from pathlib import Path
 
-from deeprl.errors import UserError, one_line_errors
+from deeprl.command import as_command
+from deeprl.errors import UserError
 
 
 def main() -> None:
@@ -31,5 +32,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with one_line_errors():
+    with as_command():
         main()

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from deeprl.errors import UserError, one_line_errors
+from deeprl.command import as_command
+from deeprl.errors import UserError
 
 
 def main() -> None:
@@ -36,5 +37,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with one_line_errors():
+    with as_command():
         main()

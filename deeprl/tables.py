@@ -188,7 +188,7 @@ def read_table(path: Path, is_header: Header, expected: str, limit: int) -> Iter
             if not len(rows):
                 continue
             if separator and not total:
-                characters = sum(column.str.len_bytes().sum() + len(rows) for column in cells)
+                characters = sum(column.str.len_bytes().sum() + len(rows) for column in cells[:, :-1])
                 total = math.ceil(path.stat().st_size * len(rows) / characters)
             total = total or scan.select(pl.len()).collect().item()
             table = Table(path, cells, rows, total, separator not in ("", ","))

@@ -3,21 +3,18 @@
 import argparse
 import json
 import os
-import shlex
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import polars as pl
-import psutil
 from common import table
+from timing import Timing, command, seconds_per_step, statement, timed
 
 from deeprl.config import checks, compose
 from deeprl.finite import operations, problems
@@ -26,297 +23,274 @@ from deeprl.streaming.tabular import TabularLearner
 from deeprl.streaming.world import world_of
 
 Row = tuple[str, float, float | None, str]  # what, seconds, peak bytes, remark
+Remark = Callable[[Timing], str]
+UNSCORED = "log.every=1000000000 log.episodes=1 log.final_episodes=1"  # as the peers' times are
 
 
-class Timing(NamedTuple):
-    seconds: float
-    memory: float
-    stdout: str
+def row(line: str, *remarks: Remark, shown: str = "", **options: Any) -> Row:
+    timing = command(line, **options)
+    return (
+        shown or f"`{line}`",
+        timing.seconds,
+        timing.memory,
+        "; ".join(remark(timing) for remark in remarks),
+    )
 
 
-def timed(*arguments: Any, python: str = sys.executable, pinned: bool = False, code: int = 0) -> Timing:
-    """Wall time, and the peak of the summed proportional memory of the process and its workers."""
-    core = {min(os.sched_getaffinity(0))}
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        began, peak = time.perf_counter(), 0
-        pin = (lambda: os.sched_setaffinity(0, core)) if pinned else None
-        process = psutil.Popen([python, *map(str, arguments)], stdout=out, stderr=errors, preexec_fn=pin)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(
-                    peak, sum(p.memory_full_info().pss for p in (process, *process.children(recursive=True)))
-                )
-            with suppress(psutil.TimeoutExpired):
-                process.wait(0.25)
-        seconds = time.perf_counter() - began
-        out.seek(0), errors.seek(0)
-        if process.returncode != code:
-            raise SystemExit(f"{arguments} failed:\n{errors.read()}")
-        return Timing(seconds, peak, out.read())
-
-
-def row(command: str, remark: Callable[[Timing], str] = lambda _: "", **options: Any) -> Row:
-    module, *arguments = shlex.split(command)
-    timing = timed("-m", f"deeprl.{module}", *arguments, **options)
-    return f"`{command}`", timing.seconds, timing.memory, remark(timing)
-
-
-def script(what: str, code: str) -> Row:
-    """`code` sets `seconds` and `remark`."""
-    timing = timed("-c", f"import deeprl, time\n{code}\nprint(seconds, remark)")
-    seconds, _, remark = timing.stdout.splitlines()[-1].partition(" ")
-    return what, float(seconds), timing.memory, remark
-
-
-def peer(*arguments: Any) -> tuple[dict[str, Any], float]:
-    timing = timed(Path(__file__).with_name("peers.py"), *arguments, python=ARGS.peers, pinned=True)
+def peer(line: str) -> tuple[dict[str, Any], float]:
+    timing = timed(Path(__file__).with_name("peers.py"), *line.split(), python=ARGS.peers, pinned=True)
     return json.loads(timing.stdout.splitlines()[-1]), timing.memory
 
 
+def learning_peer(what: str, line: str) -> Row:
+    found, memory = peer(line)
+    return what, found["seconds"], memory, f"return {found['return']}"
+
+
 @cache
-def seconds_per_step() -> float:
-    """The yardstick: one core stepping a `SyncVectorEnv` of ten Reachers."""
-    envs = gym.vector.SyncVectorEnv([lambda: gym.make("Reacher-v5")] * 10)
-    envs.reset(seed=0)
-    began = time.perf_counter()
-    for action in np.random.default_rng(0).uniform(-1, 1, (10_000, 10, 2)):
-        envs.step(action)
-    return (time.perf_counter() - began) / 100_000
+def toolbox_step() -> float:
+    return peer("q_learning")[0]["seconds"] / 10_000
 
 
-def yardsticks(steps: int) -> Callable[[Timing], str]:
-    return lambda timing: f"{timing.seconds / (steps * seconds_per_step()):.2f} yardsticks"
+def yardsticks(steps: float) -> Remark:
+    return lambda timing: f"{timing.seconds / (steps * seconds_per_step()):.2g} yardsticks"
+
+
+def toolbox(steps: float) -> Remark:
+    return lambda timing: f"{steps * toolbox_step() / timing.seconds:.2g} × pymdptoolbox's steps a second"
+
+
+def beside(name: str, seconds: float) -> Remark:
+    return lambda _: f"{name}: {seconds:.3g} s"
 
 
 def score(timing: Timing) -> str:
     return "return " + timing.stdout.splitlines()[1].split("   ", 1)[1].strip().split("   ")[0]
 
 
+def estimate(timing: Timing) -> str:
+    system = json.loads(
+        Path(timing.stdout.rpartition("Run directory: ")[2].strip(), "system.json").read_bytes()
+    )
+    return f"estimated {system['estimated_bytes'] / 1e9:.2f} GB"
+
+
 def headline() -> Iterator[Row]:
     yield "a yardstick of 3,000,000 steps", 3e6 * seconds_per_step(), None, ""
-    row("train steps=100 log.final_episodes=1")  # compiles
     yield row("train algo=cofpac env=Reacher", score)
-    yield row("train recipe=paper runs=30 steps=100000", yardsticks(3_000_000))
-    yield row("train experiment=quick_reacher runs=30", score)
+    yield row("train recipe=paper runs=30 steps=100000", yardsticks(3e6), estimate)
+    yield row("train experiment=quick_reacher runs=30", score, estimate)
 
 
 def against_sb3() -> Iterator[Row]:
-    found, memory = peer("sb3")
-    yield (
-        "Stable-Baselines3 TD3, defaults with our discount",
-        found["seconds"],
-        memory,
-        f"return {found['return']}",
+    yield learning_peer("Stable-Baselines3 TD3, its defaults with our discount", "sb3")
+    yield row("train algo=cofpac env=Reacher", score, pinned=True)
+
+
+def to_a_score() -> Iterator[Row]:
+    """The time to a Reacher return of −5, on one core."""
+    for seed in range(3):
+        for options in ARGS.sbx:
+            line = f"sbx --hidden 64 64 128 128 --points 20 --until -5 --seed {seed} {options}"
+            yield learning_peer(f"SBX TD3, our sizes, seed {seed}, `{options}`", line)
+        ours = f"train experiment=quick_reacher seed={seed}"
+        unscored = command(f"{ours} {UNSCORED}", pinned=True).seconds
+        yield row(ours, score, beside("without scoring", unscored), pinned=True)
+
+
+def equal_settings() -> Iterator[Row]:
+    """TD3's published update, once a step on batches of 256, for 10,000 random Pendulum steps on one core."""
+    for width in (64, 256):
+        theirs = f"--env Pendulum-v1 --steps 10000 --discount 0.99 --episodes 1 --hidden {width} {width}"
+        for name, line in (
+            ("Stable-Baselines3", "sb3"),
+            ("SBX", "sbx"),
+            ("SBX, 32 to a call", "sbx --every 1"),
+        ):
+            found, memory = peer(f"{line} {theirs}")
+            yield f"{width}-{width}, {name}", found["seconds"], memory, ""
+        ours = "train algo=td3 recipe=paper env=Pendulum steps=10000 algo.batch_size=256 algo.warmup=100"
+        sizes = " ".join(f"algo.{part}.hidden=[{width},{width}]" for part in ("actor", "critic"))
+        yield row(f"{ours} {sizes} {UNSCORED}", shown=f"{width}-{width}, ours", pinned=True)
+
+
+def learning_alone(what: str, advance: Callable[[int, int], None], runs: int, steps: int) -> Row:
+    advance(0, 1)
+    began = time.perf_counter()
+    advance(1, steps)
+    timing = Timing(time.perf_counter() - began, 0, "")
+    return (
+        f"{what}, {runs:,} × {steps:,} steps, learning alone on one core",
+        *timing[:2],
+        toolbox(runs * steps)(timing),
     )
-    yield row(
-        "train algo=cofpac env=Reacher",
-        lambda t: f"{score(t)}; 1/{found['seconds'] / t.seconds:.0f} of the peer",
-        pinned=True,
-    )
 
 
-def against_sbx() -> Iterator[Row]:
-    for options in ARGS.sbx:
-        found, memory = peer("sbx", "--hidden", 64, 64, 128, 128, "--points", 10, *options.split())
-        reached = next(
-            (f"−5 after {seconds} s" for seconds, value in found["curve"] if value >= -5), "never at −5"
-        )
-        yield (
-            f"SBX TD3, our sizes, `{options}`",
-            found["seconds"],
-            memory,
-            f"return {found['return']}; {reached}",
-        )
-    yield row("train experiment=quick_reacher", score, pinned=True)
-
-
-def settings(*overrides: str) -> Any:
-    data = compose.resolved(compose.compose("train", overrides))
+def settings(overrides: str) -> Any:
+    data = compose.resolved(compose.compose("train", overrides.split()))
     return checks.to_job({key: value for key, value in data.items() if key != "resume"}).algo
 
 
 def streaming() -> Iterator[Row]:
     gem, mdp = (
-        LinearLearner(settings("algo=gem", "env=Baird"), problems.baird(), range(30)),
+        LinearLearner(settings("algo=gem env=Baird"), problems.baird(), range(30)),
         operations.gosavi().mdp,
     )
-    gem.advance(1)
-    began = time.perf_counter()
-    gem.advance(1_000_000)
-    yield (
-        "GEM, 30 × 1e6 steps, learning alone, one core",
-        (seconds := time.perf_counter() - began),
-        None,
-        f"{seconds / 30e-3:.0f} ns a step",
-    )
-    theirs = peer("q_learning")[0]["seconds"]
-    yield "pymdptoolbox Q-learning, 1 × 10,000 steps", theirs, None, ""
-    for name, recipe in (("bounded_ac", "paper"), ("bounded_ac", "default"), ("q_learning", "default")):
+    yield learning_alone("GEM", lambda _, end: gem.advance(end), 30, 1_000_000)
+    for recipe in ("paper", "default"):
         learner = TabularLearner(
-            settings(f"algo={name}", "env=Gosavi", f"recipe={recipe}"), mdp.available, 0.8, range(1000)
+            settings(f"algo=bounded_ac env=Gosavi recipe={recipe}"), mdp.available, 0.8, range(1000)
         )
-        learner.simulate(world_of(mdp), 0, 1)
-        began = time.perf_counter()
-        learner.simulate(world_of(mdp), 1, 10_000)
-        seconds = time.perf_counter() - began
-        yield (
-            f"{name} ({recipe}), 1,000 × 10,000 steps, learning alone, one core",
-            seconds,
-            None,
-            f"{theirs * 1000 / seconds:.0f} × the peer",
-        )
-    for command in (
-        "algo=gem env=Baird runs=30",
-        "algo=gem env=Baird runs=30 steps=10000000",
-        "algo=bounded_ac env=Gosavi recipe=paper",
-        "algo=bounded_ac env=Gosavi recipe=paper runs=1000",
-        "algo=bounded_ac env=Airline",
-        "algo=q_learning env=Gym env.id=Taxi-v4",
-        "algo=q_learning env=Gym env.id=Blackjack-v1 steps=100000",
-    ):
-        yield row(f"train {command}")
+        simulate = partial(learner.simulate, world_of(mdp))
+        yield learning_alone(f"`bounded_ac recipe={recipe}`", simulate, 1000, 10_000)
+    for line, steps in {
+        "algo=gem env=Baird runs=30": 3e7,
+        "algo=gem env=Baird runs=300": 3e8,
+        "algo=gem env=Baird runs=30 steps=10000000": 3e8,
+        "algo=bounded_ac env=Gosavi recipe=paper": 1e4,
+        "algo=bounded_ac env=Gosavi recipe=paper runs=1000": 1e7,
+        "algo=bounded_ac env=Airline": 3e7,
+        "algo=q_learning env=Gym env.id=Taxi-v4": 2e6,
+    }.items():
+        command(f"train {line} runs=1 steps=10")  # compiles
+        yield row(f"train {line}", toolbox(steps))
+    yield row("train algo=q_learning env=Gym env.id=Blackjack-v1 steps=100000", yardsticks(1e5))
 
 
 def every_algo() -> Iterator[Row]:
-    """Short runs, by command and through `deeprl.run`, after a first call has compiled and imported."""
+    """By command, and through a second call of `deeprl.run`."""
     for algo in compose.choices("algo"):
-        env, steps = {"td3": ("Pendulum", 10_000), "deep_bounded_ac": ("CartPole", 10_000)}.get(
-            algo, ("Fork", 10_000)
-        )
-        call = f"deeprl.run({algo!r}, {env!r}, steps={steps}, log__progress=False)"
-        called = script(
-            "", f"{call}; t = time.perf_counter(); {call}; seconds, remark = time.perf_counter() - t, ''"
-        )
+        env = {"td3": "Pendulum", "deep_bounded_ac": "CartPole"}.get(algo, "Random")
+        neural = hasattr(settings(f"algo={algo} env={env}"), "agent")
+        steps = 20_000 if neural else 2_000_000
+        call = f"deeprl.run({algo!r}, {env!r}, log__progress=False, steps={{}})"
+        called = beside("`deeprl.run`", statement(call.format(100), call.format(steps)).seconds)
         yield row(
-            f"train algo={algo} env={env} steps={steps}", lambda _, s=called[1]: f"`deeprl.run`: {s:.1f} s"
+            f"train algo={algo} env={env} steps={steps}", called, (yardsticks if neural else toolbox)(steps)
         )
 
 
 def scaling() -> Iterator[Row]:
-    short = "train steps=5000 log.final_episodes=10 log.points=5"
-    for more in (
-        "",
-        "runs=30",
-        "runs=300",
-        "steps=50000",
-        "network=linear",
-        "algo.actor.hidden=[256,256] algo.critic.hidden=[256,256]",
-        "env.fast=false",
-        "env=Pusher",
-    ):
-        yield (
-            f"`{more or short}`",
-            *row(f"{short.replace('steps=5000', '') if 'steps' in more else short} {more}")[1:],
-        )
+    """Changes to a short job."""
+    short = "train steps=5000 algo.warmup=2000 algo.steps_per_update=16 log.final_episodes=10 log.points=5"
+    for change, steps in {
+        "env=Reacher": 5e3,
+        "steps=50000": 5e4,
+        "steps=500000": 5e5,
+        "runs=30": 1.5e5,
+        "runs=300": 1.5e6,
+        "network=linear": 5e3,
+        "algo.actor.hidden=[256,256] algo.critic.hidden=[256,256]": 5e3,
+        "algo.actor.hidden=[256,256] algo.critic.hidden=[256,256] runs=30": 1.5e5,
+        "env=CartPole runs=30": 1.5e5,
+        "env=Walker2d runs=30": 1.5e5,
+        "env=Walker2d runs=30 env.fast=false": 1.5e5,
+    }.items():
+        yield row(f"{short} {change}", yardsticks(steps), estimate, shown=f"`{change}`")
+
+
+def write_random_mdp(path: str, states: int) -> None:
+    mdp = problems.random_mdp(0.99, states, 4, 4, seed=7)
+    state, action = np.divmod(np.repeat(np.arange(4 * states), np.diff(mdp.offsets)), 4)
+    edges = {name: getattr(mdp, name) for name in ("next_state", "probability", "reward")}
+    pairs = pl.DataFrame({"state": state, "action": action, **edges}).group_by(
+        "state", "action", "next_state"
+    )
+    pairs.agg(pl.sum("probability"), pl.mean("reward")).write_csv(path)
+
+
+def write_forest(path: str, states: int) -> None:
+    s, last = np.arange(states), states - 1
+    wait = {"state": s, "action": 0, "next_state": np.minimum(s + 1, last), "probability": 0.9}
+    grow = pl.DataFrame(wait | {"reward": 4 * (s == last)})
+    burn = grow.with_columns(next_state=pl.lit(0, pl.Int64), probability=0.1)
+    cut = burn.with_columns(action=1, probability=1.0, reward=np.minimum(s, 1) + (s == last))
+    pl.concat([grow, burn, cut], how="vertical_relaxed").write_csv(path)
 
 
 def mdp_files() -> Iterator[Row]:
     for states in (2, 10_000, 100_000):
-        mdp = problems.random_mdp(0.99, states, 4, 4, seed=7)
-        state, action = np.divmod(np.repeat(np.arange(4 * states), np.diff(mdp.offsets)), 4)
-        edges = {
-            "state": state,
-            "action": action,
-            "next_state": mdp.next_state,
-            "probability": mdp.probability,
-            "reward": mdp.reward,
-        }
-        merged = (
-            pl.DataFrame(edges)
-            .group_by("state", "action", "next_state")
-            .agg(pl.sum("probability"), pl.mean("reward"))
+        write_random_mdp(path := f"random{states}.csv", states)
+        yield row(f"solve {path} --discount 0.99")
+        yield row(f"train algo=bounded_ac env=File env.path={path} env.discount=0.99", toolbox(2e6), estimate)
+    yield row(f"solve {path} --discount 0.99 --method value")
+    for states in (2000, 5000, 100_000):
+        write_forest(path := f"forest{states}.csv", states)
+        theirs = [peer(f"policy_iteration --steps {states}")[0]["seconds"]] if states < 10_000 else []
+        yield row(
+            f"solve {path} --discount 0.99", *(beside("pymdptoolbox, solving alone", s) for s in theirs)
         )
-        merged.write_csv(f"random{states}.csv")
-        yield row(f"solve random{states}.csv --discount 0.99")
-    yield row("solve random100000.csv --discount 0.99 --method value")
-    yield row("train algo=bounded_ac env=File env.path=random100000.csv env.discount=0.99")
-    s = np.arange(2000)
-    grow = pl.DataFrame(
-        {
-            "state": s,
-            "action": 0,
-            "next_state": np.minimum(s + 1, 1999),
-            "probability": 0.9,
-            "reward": 4 * (s == 1999),
-        }
-    )
-    burn = grow.with_columns(next_state=pl.lit(0, pl.Int64), probability=0.1)
-    cut = burn.with_columns(action=1, probability=1.0, reward=np.minimum(s, 1) + (s == 1999))
-    pl.concat([grow, burn, cut], how="vertical_relaxed").write_csv("forest2000.csv")
-    theirs = peer("policy_iteration", "--steps", 2000)[0]["seconds"]
-    yield row(
-        "solve forest2000.csv --discount 0.99", lambda _: f"pymdptoolbox, solving alone: {theirs:.1f} s"
-    )
 
 
 def tools() -> Iterator[Row]:
-    yield row("train --help")
+    sb3 = peer("saved")[0]
+    yield row("train --help", beside("importing Stable-Baselines3", sb3["import"]))
     yield row("train stpes=5", code=2)
-    row("train steps=20000 runs=2 hydra.run.dir=run")
-    for command in (
-        "train resume=run steps=20100",
-        "evaluate run",
-        "plot run --stat iqm",
-        "export run --out p.pt2",
-        "export run --out p.onnx",
-        "evaluate run --video v.mp4 --episodes 1",
+    for runs in (1, 30):
+        whole = command(f"train steps=10000 runs={runs} hydra.run.dir=runs{runs}").seconds
+        yield row(f"train resume=runs{runs} steps=10100", beside("the run so far", whole))
+        theirs = sb3["import"] + runs * (sb3["load"] + sb3["evaluate"])
+        yield row(f"evaluate runs{runs}", beside("Stable-Baselines3, for the return alone", theirs))
+        yield row(f"plot runs{runs} --stat iqm")
+    for line in (
+        "evaluate runs1 --video v.mp4 --episodes 1",
+        "export runs1 --out p.pt2",
+        "export runs1 --out p.onnx",
     ):
-        yield row(command)
-    yield script(
-        "`load_policy`, first call",
-        "t = time.perf_counter(); p = deeprl.load_policy('run'); seconds = time.perf_counter() - t\n"
-        "t = time.perf_counter(); [p([0.0] * 10) for _ in range(1000)]\n"
-        "remark = f'{(time.perf_counter() - t) * 1e3:.0f} µs an action'",
-    )
+        yield row(line)
+    load = "policy = deeprl.load_policy('runs30')"
+    yield "`load_policy`", *statement("", load)[:2], f"Stable-Baselines3: {sb3['import'] + sb3['load']:.3g} s"
+    acting = statement(load, "[policy([0.0] * 10) for _ in range(1000)]")
+    yield "1,000 calls of that policy", *acting[:2], f"Stable-Baselines3: {sb3['1000 actions']:.3g} s"
 
 
 def logs() -> Iterator[Row]:
-    yield row("collect env=Reacher steps=1000000 out=1e6.csv", yardsticks(1_000_000))
-    header, body = Path("1e6.csv").read_bytes().split(b"\n", 1)
-    with open("1e7.csv", "wb") as file:
-        file.writelines([header + b"\n", *[body] * 10])
-    for name in ("1e6.csv", "1e7.csv"):
-        code = f"from deeprl.data.logs import read_log\nt = time.perf_counter(); log = read_log({name!r})"
-        yield script(
-            f"reading {name}",
-            f"{code}\nseconds = time.perf_counter() - t\n"
-            f"remark = f'{{log.rows.nbytes / 1e9:.2f}} GB of float32'",
-        )
-    Path("1e7.csv").unlink()
-    row("collect env=Reacher steps=50000 out=log.csv")
-    yield row("train env=Log env.path=log.csv hydra.run.dir=offline")
-    yield row("evaluate offline --data log.csv")
+    for env, steps in (("Hopper", 100_000), ("Reacher", 50_000), ("Reacher", 1_000_000)):
+        yield row(f"collect env={env} steps={steps} out={env}{steps}.csv", yardsticks(steps))
+    million = pl.read_csv("Reacher1000000.csv").cast({pl.Float64: pl.Float32})
+    for name, frame in (("1e6", million), ("1e7", pl.concat([million] * 10))):
+        frame.write_csv(f"{name}.csv"), frame.write_parquet(f"{name}.parquet")
+        np.savez(f"{name}.npz", **{column.name: column.to_numpy() for column in frame})
+        for path in (f"{name}.csv", f"{name}.parquet", f"{name}.npz"):
+            size = "f'{log.rows.nbytes / 1e9:.2f} GB of float32'"
+            yield (
+                f"reading `{path}`",
+                *statement("from deeprl.data.logs import read_log", f"log = read_log({path!r})", size),
+            )
+        yield "Polars' own `read_csv`", *statement("import polars", f"polars.read_csv('{name}.csv')")
+    for path in ("Reacher50000.csv", "1e6.csv", "1e7.parquet"):
+        yield row(f"train env=Log env.path={path} hydra.run.dir=from_{path}")
+        yield row(f"evaluate from_{path} --data {path}", shown="`evaluate --data` on it")
 
 
 def gpu() -> Iterator[Row]:
     for runs in (1, 128):
-        updates = runs * 3000
         yield row(
             f"train device=cuda runs={runs} algo.critic.hidden=[64,64]",
-            lambda t, n=updates: f"{n / t.seconds:,.0f} run-updates/s, end to end",
+            lambda t, updates=runs * 3000: f"{updates / t.seconds:,.0f} run-updates/s, end to end",
         )
-    found, memory = peer("sb3", "--device", "cuda")
-    yield "Stable-Baselines3 TD3 on the same card", found["seconds"], memory, f"return {found['return']}"
+    yield learning_peer("Stable-Baselines3 TD3 on the same card", "sb3 --device cuda")
 
 
-SUITES = {
-    f.__name__: f
-    for f in (headline, against_sb3, against_sbx, streaming, every_algo, scaling, mdp_files, tools, logs, gpu)
-}
+LEARNERS = (headline, against_sb3, to_a_score, equal_settings, streaming, every_algo, scaling)
+SUITES = {suite.__name__: suite for suite in (*LEARNERS, mdp_files, tools, logs, gpu)}
+SBX = ["--lr 3e-3", "--lr 3e-3 --every 4 --tau 0.05"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)} (default: all but gpu)")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has the bench extra")
-    parser.add_argument("--sbx", nargs="*", default=["--lr 1e-3", "--lr 3e-3"], help="settings to try")
+    parser.add_argument("--sbx", nargs="*", default=SBX, help="the peer's settings in to_a_score")
     ARGS = parser.parse_args()
     if unknown := set(ARGS.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
+        command(f"train steps=100 {UNSCORED}")  # compiles
         for suite in ARGS.suites or list(SUITES)[:-1]:
-            rows = [
-                (what, f"{s:.3g}", f"{m / 1e9:.2f}" if m else "", remark)
-                for what, s, m, remark in SUITES[suite]()
-            ]
-            print(f"\n### {suite}\n\n{table(['what', 'seconds', 'GB', ''], rows)}", flush=True)
+            print(f"\n### {suite}\n\n{table(['what', 'seconds', 'GB', ''], [])}")
+            for what, seconds, memory, remark in SUITES[suite]():
+                print(
+                    f"| {what} | {seconds:.3g} | {f'{memory / 1e9:.2f}' if memory else ''} | {remark} |",
+                    flush=True,
+                )

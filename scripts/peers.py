@@ -1,6 +1,7 @@
 """Other libraries on our tasks, for `bench.py`. Prints one line of JSON. Needs the `bench` extra."""
 
 import argparse
+import importlib
 import json
 import time
 from typing import Any
@@ -8,47 +9,64 @@ from typing import Any
 import numpy as np
 
 
-def td3(args: argparse.Namespace) -> dict[str, Any]:
-    """TD3 on uniformly random Reacher steps. Scoring is kept out of the times."""
+def learn(args: argparse.Namespace) -> dict[str, Any]:
+    """TD3 on uniformly random steps. Scoring is kept out of the times."""
     began = time.perf_counter()
     import gymnasium as gym
     import torch
 
-    if args.peer == "sbx":
-        from sbx import TD3
-    else:
-        from stable_baselines3 import TD3
     torch.set_num_threads(1)
 
-    class FromRandomData(TD3):
+    class FromRandomData(importlib.import_module("sbx" if args.peer == "sbx" else "stable_baselines3").TD3):
         def _sample_action(self, *_: Any, **__: Any) -> tuple[np.ndarray, np.ndarray]:
             action = self.action_space.sample()[None]
-            return action, action
+            return action, self.policy.scale_action(action)
 
-    options: dict[str, Any] = {
-        "gamma": args.discount,
-        "learning_rate": args.lr,
-        "seed": args.seed,
-        "device": args.device,
-    }
+    options = {"gamma": args.discount, "learning_rate": args.lr, "tau": args.tau, "seed": args.seed}
     if args.hidden:
         options["policy_kwargs"] = {"net_arch": {"pi": args.hidden[:2], "qf": args.hidden[-2:]}}
-    if args.every > 1:
-        options |= {"train_freq": 32 * args.every, "gradient_steps": 32, "tau": args.tau}
-    model, env = FromRandomData("MlpPolicy", gym.make("Reacher-v5"), **options), gym.make("Reacher-v5")
+    if args.every:
+        options |= {"train_freq": 32 * args.every, "gradient_steps": 32}
+    model, env = (
+        FromRandomData("MlpPolicy", gym.make(args.env), device=args.device, **options),
+        gym.make(args.env),
+    )
     curve, seconds = [], 0.0
     for _ in range(args.points):
         model.learn(args.steps // args.points, reset_num_timesteps=False)
         seconds += time.perf_counter() - began
         total = 0.0
-        for episode in range(100):
-            obs = env.reset(seed=1_000_000 + episode)[0]
-            for _ in range(50):
-                obs, reward, *_ = env.step(model.predict(obs, deterministic=True)[0])
-                total += reward
-        curve.append([round(seconds, 1), round(total / 100, 2)])
+        for episode in range(args.episodes):
+            obs, over = env.reset(seed=1_000_000 + episode)[0], False
+            while not over:
+                obs, reward, *ends, _ = env.step(model.predict(obs, deterministic=True)[0])
+                total, over = total + float(reward), any(ends)
+        curve.append([round(seconds, 1), round(total / args.episodes, 2)])
+        if curve[-1][1] >= args.until:
+            break
         began = time.perf_counter()
     return {"seconds": seconds, "return": curve[-1][1], "curve": curve}
+
+
+def saved(args: argparse.Namespace) -> dict[str, Any]:
+    """What Stable-Baselines3 takes to start, to load a policy, to act, and to score 100 episodes."""
+    began = time.perf_counter()
+    import gymnasium as gym
+    from stable_baselines3 import TD3
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    seconds, env = {"import": time.perf_counter() - began}, gym.make(args.env)
+    model = TD3("MlpPolicy", env, policy_kwargs={"net_arch": [64, 64]}, device="cpu")
+    model.save("peer.zip")
+    for name, work in {
+        "load": lambda: TD3.load("peer.zip", device="cpu"),
+        "1000 actions": lambda: [model.predict(np.zeros(10), deterministic=True) for _ in range(1000)],
+        "evaluate": lambda: evaluate_policy(model, env, 100, warn=False),
+    }.items():
+        began = time.perf_counter()
+        work()
+        seconds[name] = time.perf_counter() - began
+    return seconds
 
 
 def mdptoolbox(args: argparse.Namespace) -> dict[str, Any]:
@@ -67,17 +85,22 @@ def mdptoolbox(args: argparse.Namespace) -> dict[str, Any]:
     return {"seconds": (time.perf_counter() - began) / len(solvers)}
 
 
+PEERS = {"sb3": learn, "sbx": learn, "saved": saved, "q_learning": mdptoolbox, "policy_iteration": mdptoolbox}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=("sb3", "sbx", "q_learning", "policy_iteration"))
+    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("--env", default="Reacher-v5")
     parser.add_argument("--steps", type=int, default=50_000, help="or states, for policy_iteration")
     parser.add_argument("--discount", type=float, default=0.94)
     parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--hidden", type=int, nargs="*", help="the actor's two widths, then the critic's")
-    parser.add_argument("--every", type=int, default=1, help="steps for each update")
-    parser.add_argument("--tau", type=float, default=0.005, help="the target rate, with --every")
+    parser.add_argument("--every", type=int, help="steps for each update, with 32 updates to a call")
+    parser.add_argument("--tau", type=float, default=0.005, help="the target rate")
     parser.add_argument("--points", type=int, default=1, help="scorings")
+    parser.add_argument("--episodes", type=int, default=100, help="for each scoring")
+    parser.add_argument("--until", type=float, default=np.inf, help="stop at this return")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    print(json.dumps((td3 if arguments.peer.startswith("sb") else mdptoolbox)(arguments)))
+    print(json.dumps(PEERS[arguments.peer](arguments)))

@@ -10,9 +10,9 @@ from common import finished, scores, spread, table
 from matplotlib.figure import Figure
 
 import deeprl
+from deeprl.command import as_command
 from deeprl.config import objects
 from deeprl.data import behaviors
-from deeprl.errors import one_line_errors
 from deeprl.report import curves, figures
 from deeprl.runs import grid
 from deeprl.runs.directory import read_job
@@ -211,5 +211,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with one_line_errors():
+    with as_command():
         main()

@@ -10,9 +10,9 @@ import hydra
 import yaml
 from omegaconf import DictConfig
 
+from deeprl.command import as_command
 from deeprl.config import compose, launch
 from deeprl.config.objects import Functions
-from deeprl.errors import one_line_errors
 
 TRAIN_HELP = """\
 usage: python -m deeprl.train [group=choice ...] [key=value ...] [-m]
@@ -69,7 +69,7 @@ def train(main: Callable[[DictConfig], float]) -> None:
     _help_if_asked(TRAIN_HELP, compose.GROUPS)
     sys.argv[1:] = arguments = [compose.appendable(argument) for argument in sys.argv[1:]]
     given = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
-    with one_line_errors(), compose.plain_errors(arguments):
+    with as_command(), compose.plain_errors(arguments):
         if "resume" in given:
             directory = Path(given.pop("resume").strip("'\""))
             launch.resume(
@@ -78,12 +78,12 @@ def train(main: Callable[[DictConfig], float]) -> None:
         else:
             os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the message to us
             sweep = {"-m", "--multirun"} & {*arguments}  # there, Hydra adds which job failed
-            hydra.main(str(compose.CONF), "train", "1.3")(main if sweep else one_line_errors()(main))()
+            hydra.main(str(compose.CONF), "train", "1.3")(main if sweep else as_command()(main))()
 
 
 def collect() -> None:
     _help_if_asked(COLLECT_HELP, ("env", "behavior"))
-    with one_line_errors():
+    with as_command():
         from deeprl.config.collecting import collect_log
 
         print(collect_log(compose.resolved(compose.compose("collect", sys.argv[1:]))))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -10,8 +9,7 @@ import numpy as np
 import torch
 
 from deeprl import settings
-from deeprl.config import objects
-from deeprl.data.layout import Layout
+from deeprl.config import footprints, objects
 from deeprl.data.spaces import Codec
 from deeprl.data.task import Task
 from deeprl.errors import UserError
@@ -21,8 +19,6 @@ from deeprl.runs.episodes import episode_limit, limit_notes
 from deeprl.runs.learner import Plan
 from deeprl.runs.neural import NeuralLearner, one_thread
 from deeprl.settings import Job
-
-BYTES_PER_SIMULATOR = 500_000
 
 
 def choose_device(name: str) -> str:
@@ -65,14 +61,21 @@ def _check_actions(algo: settings.Neural, codec: Codec) -> None:
         raise UserError(f"algo.actor.bias needs {codec.actions} values")
 
 
-def _network_bytes(algo: settings.Neural, codec: Codec) -> float:
-    """Weights with their optimiser state and checkpoint, activations, and the drawn-ahead inputs."""
-    total = 32 * algo.batch_size * (algo.replayed_batches + 1) * (8 + 4 * codec.actions)
-    for network in filter(None, (algo.actor, algo.critic, getattr(algo, "emphasis", None))):
-        sizes = [codec.observations + codec.actions, *network.hidden, 2 * codec.actions]
-        copies = 1 + getattr(network, "twin", False)
-        total += copies * (80 * sum(a * b for a, b in pairwise(sizes)) + 40 * algo.batch_size * sum(sizes))
-    return total
+def _footprint(job: Job, algo: settings.Neural, codec: Codec, task: Task | None) -> tuple[float, float]:
+    """Bytes for each run, and for each core at work."""
+    trains = job.env.kind != "log"
+    per_run = footprints.networks(algo, codec) + trains * footprints.replay(job, algo, codec)
+    if task is None:
+        return per_run, 0
+    if task.problem is not None:
+        per_core = footprints.dense(task.problem.mdp)
+        return per_run + footprints.on_problem(task.problem, job.seed), per_core
+    simulator = footprints.simulator(task)
+    own = (
+        2 if "Reacher" in str(task.fast) else trains * algo.envs + 2 + (job.log.episodes if task.fast else 2)
+    )
+    per_run += own * simulator + footprints.episodes(job.log, codec)
+    return per_run, simulator * min(footprints.SHARED_EPISODES, job.log.episodes + job.log.final_episodes)
 
 
 def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -> Plan:
@@ -91,6 +94,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
         codec, job.env.discount = task.codec, task.discount
     _check_actions(algo, codec)
     discount = float(job.env.discount or 0)
+    per_run, per_core = _footprint(job, algo, codec, task)
     _spec(algo, codec, discount, task, [job.seed])
     behavior = None if task is None else objects.behavior(task, job.behavior)
     simulated = task is not None and task.problem is None
@@ -125,12 +129,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
             algo, job.steps, seeds, agent, source, scorer, cleanup, log.data.count if log else None
         )
 
-    per_run = _network_bytes(algo, codec)
-    if log is None:
-        row = 4 * Layout(codec.observations, codec.action_columns).width
-        per_run += row * (job.steps + 4 * algo.warmup + 400 * algo.envs)
     if task is not None and simulated:
-        per_run += BYTES_PER_SIMULATOR * (2 + (not task.fast) * (algo.envs + 2))
         notes += limit_notes(task, limit)
     columns: tuple[str, ...] = (
         ("final/return", "final/objective") if simulated else ("eval/objective", "eval/return", "error/value")
@@ -145,7 +144,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
         maximize=task is not None,
         policy={"spaces": codec.to_json(), "actor": msgspec.to_builtins(algo.actor), **facts},
         bytes_per_run=per_run,
-        shared_bytes=5e8,
+        bytes_per_core=per_core,
         device=device,
         uses_spare_cores=task is not None,
         notes=notes,

@@ -77,10 +77,13 @@ def task(env: settings.Env, functions: Functions) -> "Task":
 
         import numpy as np
 
+        from deeprl.config import footprints
         from deeprl.finite.envs import FiniteEnv
 
         made = finite(env)
         problem = None if env.kind == "mdp" else made
+        if problem is not None:
+            footprints.dense(problem.mdp)
         built = Task(partial(FiniteEnv, made), float(env.discount or 0), weights, problem)
         if problem is not None and weights is not None:
             built.problem = replace(problem, interest=built.interest_in(np.eye(problem.mdp.states)))

@@ -1,20 +1,22 @@
 """A run directory's policies back in their environment: scores and videos."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from deeprl.config import objects
 from deeprl.data.task import Task, gym_factory
 from deeprl.errors import UserError, needs_extra
 from deeprl.report import curves
-from deeprl.runs import grid
+from deeprl.runs import grid, workers
 from deeprl.runs.episodes import BENCHMARK_SEED, Episodes, episode_limit, table_policy
-from deeprl.runs.neural import one_thread
-from deeprl.runs.policy import SavedPolicy
+from deeprl.runs.policy import SavedPolicy, load
+from deeprl.runs.stack import joined
 from deeprl.settings import Job
 
 OSMESA = "without a display, MuJoCo needs OSMesa (Debian: apt-get install libosmesa6)"
@@ -26,18 +28,33 @@ def simulated_task(job: Job) -> Task:
     return objects.task(replace(job.env, fast=False, interest=None), objects.Functions())
 
 
+class Examiner:
+    """Scores saved policies on the benchmark's episodes, as at the end of training."""
+
+    def __init__(self, job: Job, policies: Sequence[SavedPolicy], count: int) -> None:
+        self.task, self.policies = simulated_task(job), policies
+        behavior = objects.behavior(self.task, job.behavior)
+        self.episodes = Episodes.benchmark(self.task, behavior, episode_limit(self.task), 1, count)
+        self.close = self.episodes.close
+
+    def scores(self, _: object) -> dict[str, np.ndarray]:
+        """(runs, episodes) each."""
+        return joined([self._one(policy) for policy in self.policies])
+
+    def _one(self, policy: SavedPolicy) -> dict[str, np.ndarray]:
+        if policy.actor is not None:
+            return self.episodes.scores(policy.actor)
+        return {"return": self.episodes.play(table_policy(self.task, np.array([policy.table]))).returns}
+
+
 def episode_scores(job: Job, policies: Sequence[SavedPolicy], count: int) -> dict[str, np.ndarray]:
-    """(runs, episodes) scores on the benchmark's episodes, as at the end of training."""
-    task = simulated_task(job)
-    limit, behavior = episode_limit(task), objects.behavior(task, job.behavior)
-    with one_thread(), closing(Episodes.benchmark(task, behavior, limit, 1, count)) as episodes:
-        scores = [
-            episodes.scores(policy.actor)
-            if policy.actor is not None
-            else {"return": episodes.play(table_policy(task, np.array([policy.table]))).returns}
-            for policy in policies
-        ]
-    return {name: np.concatenate([one[name] for one in scores]) for name in scores[0]}
+    with ExitStack() as cleanup:
+        cleanup.enter_context(threadpool_limits(1))
+        cores = cleanup.enter_context(workers.claimed_cores(len(policies), None))
+        team = workers.Team(
+            cleanup, lambda part: Examiner(job, policies[part], count), len(policies), cores, aside=cores > 1
+        )
+        return joined(team.submit("scores", {})())
 
 
 def scores(job: Job, directory: Path, run: int | None, count: int) -> dict[str, dict[str, dict[str, float]]]:
@@ -46,8 +63,11 @@ def scores(job: Job, directory: Path, run: int | None, count: int) -> dict[str, 
     On a finite problem, the score is the exact one that training ended with.
     """
     stack = grid.expand(job)
-    chosen = SavedPolicy.usable_runs(directory) if run is None else [run]
-    policies = [SavedPolicy(directory, k) for k in chosen]
+    saved = load(directory)
+    # If every run diverged, loading the first says why.
+    usable = [k for k, failure in enumerate(saved[1]["failures"]) if failure is None] or [0]
+    chosen = usable if run is None else [run]
+    policies = [SavedPolicy(directory, k, saved) for k in chosen]
     if job.env.kind in ("gym", "log"):
         values = episode_scores(job, policies, count)
     else:
@@ -57,9 +77,8 @@ def scores(job: Job, directory: Path, run: int | None, count: int) -> dict[str, 
     samples = {
         f"run {k} (seed {stack[k].seed})": {m: x[n] for m, x in values.items()} for n, k in enumerate(chosen)
     }
-    for setting in dict.fromkeys(k // job.runs for k in chosen):
-        members = [n for n, k in enumerate(chosen) if k // job.runs == setting]
-        if len(members) > 1:
+    for setting, group in groupby(range(len(chosen)), lambda n: chosen[n] // job.runs):
+        if len(members := list(group)) > 1:
             label = f"mean of {len(members)} runs {grid.label(stack[setting * job.runs].params)}".strip()
             samples[label] = {m: x[members].mean(1) for m, x in values.items()}
     return {

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from deeprl import settings
-from deeprl.config import objects
+from deeprl.config import footprints, objects
 from deeprl.errors import UserError
 from deeprl.finite import optimal
 from deeprl.finite.listing import describe_run
@@ -14,7 +14,6 @@ from deeprl.finite.mdp import MDP
 from deeprl.runs.learner import Plan
 from deeprl.settings import Job
 
-OVERHEAD = 10_000  # bytes that the logs and the summary take for a run
 GYM_DISCOUNT = 0.99
 
 
@@ -24,10 +23,6 @@ def _policy_facts(mdp: MDP) -> dict[str, Any]:
         for name, n in (("observation", mdp.states), ("action", mdp.actions))
     }
     return {"spaces": spaces, "states": list(mdp.state_names), "actions": list(mdp.action_names)}
-
-
-def _table_bytes(states: int, actions: int) -> float:
-    return OVERHEAD + states * (80 * actions + 250)  # the tables, their checkpoint, and the summary
 
 
 def linear_plan(job: Job, algo: settings.Linear) -> Plan:
@@ -46,7 +41,8 @@ def linear_plan(job: Job, algo: settings.Linear) -> Plan:
         columns=tuple(columns),
         maximize="policy" in algo.learns,
         policy=_policy_facts(problem.mdp),
-        bytes_per_run=OVERHEAD + 60 * problem.features(job.seed).size + 30 * problem.mdp.states**2,
+        bytes_per_core=footprints.dense(problem.mdp),
+        bytes_per_run=footprints.on_problem(problem, job.seed),
     )
 
 
@@ -69,7 +65,8 @@ def _on_model(job: Job, mdp: MDP, restart: int | None, facts: dict[str, Any]) ->
         columns=("eval/objective", "eval/regret", "error/value"),
         maximize=mdp.sign > 0,
         policy=facts,
-        bytes_per_run=_table_bytes(mdp.states, mdp.actions),
+        bytes_per_run=footprints.tables(mdp.states, mdp.actions),
+        bytes_per_core=60 * len(mdp.reward),
         facts={"inputs": fingerprint} if "path" in env.options else {},
         describe=partial(describe_run, mdp, best),
     )
@@ -100,7 +97,12 @@ def tabular_plan(job: Job, algo: settings.Tabular, functions: objects.Functions)
     from deeprl.runs.episodes import episode_limit, limit_notes
     from deeprl.runs.tabular_gym import OnSimulator
 
-    limit = episode_limit(task)
+    limit, simulator = episode_limit(task), footprints.simulator(task)
+    per_run = (
+        footprints.tables(math.prod(codec.sizes), codec.actions)
+        + footprints.episodes(job.log, codec)
+        + 30 * limit
+    )
     return Plan(
         make=lambda algo, seeds, spare: OnSimulator(algo, task, limit, job.log, seeds),
         score="final/return",
@@ -108,6 +110,7 @@ def tabular_plan(job: Job, algo: settings.Tabular, functions: objects.Functions)
         columns=("final/return",),
         maximize=True,
         policy=facts,
-        bytes_per_run=_table_bytes(math.prod(codec.sizes), codec.actions) + 30 * limit,
+        bytes_per_run=per_run + 5 * simulator,
+        bytes_per_core=simulator * min(footprints.SHARED_EPISODES, job.log.episodes + job.log.final_episodes),
         notes=limit_notes(task, limit),
     )

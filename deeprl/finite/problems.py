@@ -10,6 +10,7 @@ from numpy import ndarray
 from deeprl.errors import UserError
 from deeprl.finite import exact
 from deeprl.finite.mdp import MDP
+from deeprl.memory import require_memory
 from deeprl.seeding import generator
 
 
@@ -170,6 +171,7 @@ def random_mdp(
     """
     if min(states, actions, successors) < 1 or not 0 <= termination < 1:
         raise UserError("a random MDP needs sizes of at least 1, and a termination probability below 1")
+    require_memory(170 * states * actions * (successors + 1), f"a random MDP of {states:,} states")
     rng = generator(seed, "mdp")
     state, action, edge = np.indices((states, actions, successors + 1)).reshape(3, -1)
     probability = np.full((states * actions, successors + 1), float(termination))

@@ -36,7 +36,9 @@ class View:
     """The part of the observation that a network sees."""
 
     def __init__(self, observations: int, features: Tensor | None, device: torch.device | str) -> None:
-        whole = features is None or (features.shape[-1] == observations and (features == torch.eye(observations)).all())
+        whole = features is None or (
+            features.shape[-1] == observations and (features == torch.eye(observations)).all()
+        )
         self.features = None if features is None or whole else features.to(device, copy=True)
         self.size = observations if features is None else features.shape[-1]
 

@@ -43,7 +43,7 @@ def claim(directory: Path, resuming: bool, cleanup: ExitStack) -> None:
         refuse_if_occupied(directory)
 
 
-def describe(directory: Path, job: Job, device: str) -> None:
+def describe(directory: Path, job: Job, device: str, needed_bytes: float) -> None:
     import psutil
 
     from deeprl.runs import storage
@@ -56,6 +56,7 @@ def describe(directory: Path, job: Job, device: str) -> None:
         "architecture": platform.machine(),
         "cores": os.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,
+        "estimated_bytes": int(psutil.Process().memory_info().rss + needed_bytes),
         "device": device,
     }
     if device != "cpu":

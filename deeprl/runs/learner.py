@@ -64,7 +64,7 @@ class Plan:
     maximize: bool
     policy: dict[str, Any]
     bytes_per_run: float
-    shared_bytes: float = 0.0
+    bytes_per_core: float = 0.0
     device: str = "cpu"
     uses_spare_cores: bool = False
     notes: list[str] = field(default_factory=list)

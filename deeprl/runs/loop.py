@@ -23,6 +23,7 @@ from deeprl.runs.signals import Signals
 from deeprl.runs.stack import Report, Stack
 from deeprl.settings import Job
 
+PROCESS_BYTES = 2e8  # the libraries that a worker loads
 STRIDE_SECONDS = 1.0  # how long the loop aims to leave the learners alone
 
 
@@ -31,6 +32,13 @@ def _stops(step: int, until: int, every: int, steps: int) -> list[tuple[int, boo
     return [(s, True) for s in range(step - step % every + every, until, every)] + [
         (until, until % every == 0 or until == steps)
     ]
+
+
+def _size(job: Job, plan: Plan) -> tuple[int, float]:
+    """The number of runs, a grid's included, and the bytes that they will need."""
+    runs = job.runs * math.prod(len(values) for _, values in grid.axes(job.algo))
+    cores = min(runs, job.workers or workers.machine_cores())
+    return runs, runs * plan.bytes_per_run + cores * (plan.bytes_per_core + PROCESS_BYTES)
 
 
 class Training:
@@ -44,7 +52,7 @@ class Training:
             raise UserError(f"steps={job.steps} is fewer than the {self.step} that this run has done")
         if facts.get("inputs", plan.facts.get("inputs")) != plan.facts.get("inputs"):
             raise UserError(f"the input file has changed since {directory} was trained on it")
-        run_directory.describe(directory, job, plan.device)
+        run_directory.describe(directory, job, plan.device, _size(job, plan)[1])
         wanted = len(runs) * (3 if plan.uses_spare_cores else 1)
         cores = cleanup.enter_context(workers.claimed_cores(wanted, job.workers))
         self.shards = facts.get("shards") or job.workers or workers.machine_cores()
@@ -125,9 +133,8 @@ def _painter() -> Any:
 
 def train(job: Job, plan: Plan, directory: Path, resuming: bool = False) -> dict[str, Any]:
     """Train, or continue to, in `directory`. Returns what `summary.json` holds."""
-    runs = job.runs * math.prod(len(values) for _, values in grid.axes(job.algo))
-    work = f"runs={runs:,} with steps={job.steps:,}"
-    require_memory(plan.shared_bytes + runs * plan.bytes_per_run, work, plan.device)
+    runs, needed = _size(job, plan)
+    require_memory(needed, f"runs={runs:,} with steps={job.steps:,}", plan.device)
     with ExitStack() as cleanup:
         cleanup.enter_context(threadpool_limits(1))
         painter = workers.start(cleanup, _painter, aside=workers.can_fork())

@@ -1,5 +1,6 @@
 """Saved policies."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,10 @@ if TYPE_CHECKING:
     from deeprl.nn.actor import Actor
 
 
-def _load(directory: str | Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+Saved = tuple[dict[str, np.ndarray], dict[str, Any]]  # every run's arrays, and the facts
+
+
+def load(directory: str | Path) -> Saved:
     path = Path(directory, storage.POLICY)
     if not path.is_file():
         raise UserError(f"{directory} holds no {storage.POLICY}: is it a run directory, with a checkpoint?")
@@ -29,8 +33,8 @@ class SavedPolicy:
     then returns the action's. Any other has an `actor`.
     """
 
-    def __init__(self, directory: str | Path, run: int = 0) -> None:
-        arrays, self.facts = _load(directory)
+    def __init__(self, directory: str | Path, run: int = 0, saved: Saved | None = None) -> None:
+        arrays, self.facts = saved or load(directory)
         failures = self.facts["failures"]
         if not 0 <= run < len(failures):
             raise UserError(f"{directory} has runs 0 to {len(failures) - 1}, and no run {run}")
@@ -43,12 +47,10 @@ class SavedPolicy:
         self.actor = (
             None if "table" in arrays else self._actor({k: a[run : run + 1] for k, a in arrays.items()})
         )
-        self._states = {name: k for k, name in enumerate(self.facts.get("states", ()))}
 
-    @staticmethod
-    def usable_runs(directory: str | Path) -> list[int]:
-        """Those that did not diverge; if none, the first, whose loading says why."""
-        return [k for k, failure in enumerate(_load(directory)[1]["failures"]) if failure is None] or [0]
+    @cached_property
+    def _states(self) -> dict[str, int]:
+        return {name: k for k, name in enumerate(self.facts.get("states", ()))}
 
     def _actor(self, arrays: dict[str, np.ndarray]) -> "Actor":
         import torch

@@ -108,6 +108,15 @@ def test_whole_actions_are_declared_or_asked_for(read):
         read(CLEAN, action_low=-1, action_high=2)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_log_that_cannot_fit_is_refused_at_its_first_rows(tmp_path, suffix):
+    path, rows = tmp_path / f"log.{suffix}", pl.concat([frame()] * 50_000)
+    rows = rows.with_columns(pl.col("reward").shift(-1))  # the last cell is bad
+    getattr(rows, f"write_{suffix}")(path)
+    with pytest.raises(UserError, match=r"a log of about 300,0\d\d rows would need"):
+        read_log(str(path), copies=1e6)
+
+
 def test_nothing_is_unpickled(tmp_path):
     np.savez(tmp_path / "log.npz", obs=np.array([{}]))
     with pytest.raises(UserError, match="plain numeric"):

@@ -1,0 +1,71 @@
+"""Estimates of a job's peak memory, in bytes. `scripts/bench.py` shows them beside measurements."""
+
+from contextlib import closing
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import psutil
+
+from deeprl import settings
+from deeprl.data.layout import Layout
+from deeprl.finite.mdp import MDP
+from deeprl.memory import require_memory
+
+if TYPE_CHECKING:
+    from deeprl.data.spaces import Codec
+    from deeprl.data.task import Task
+    from deeprl.finite.problems import Problem
+
+RECORDS = 10_000  # a run's share of the logs and the summary
+SMALLEST_SIMULATOR = 700_000  # a MuJoCo task's
+SHARED_EPISODES = 100  # simulators that a process keeps for scoring, however few its runs
+
+
+def tables(states: int, actions: int) -> float:
+    """A run's tables, their checkpoint, and the summary."""
+    return RECORDS + states * (80 * actions + 250)
+
+
+def dense(mdp: MDP) -> float:
+    """A process's exact answers. This is checked at once, since making features can already be too much."""
+    size = 8 * mdp.states**2 * (2 * mdp.actions + 4)
+    require_memory(size, f"exact answers for {mdp.states:,} states")
+    return size
+
+
+def on_problem(problem: "Problem", seed: int) -> float:
+    """A run's features, weights and exact scores."""
+    states, features = problem.features(seed).shape
+    return RECORDS + 24 * states * (features + states) + 200 * (states + features) * problem.mdp.actions
+
+
+def networks(algo: settings.Neural, codec: "Codec") -> float:
+    """A run's weights, with their optimiser state and checkpoint; and all that one update computes."""
+    batches = algo.replayed_batches + algo.fresh_batch
+    rows = max(algo.batch_size, algo.envs * algo.fresh_batch)
+    total = rows * (32 * (batches + 1) * (8 + 4 * codec.actions) + 40 * batches * codec.observations)
+    for network in filter(None, (algo.actor, algo.critic, getattr(algo, "emphasis", None))):
+        sizes = [codec.observations + codec.actions, *network.hidden, 2 * codec.actions]
+        weights, steps = sum(a * b for a, b in pairwise(sizes)), batches if network is algo.critic else 1
+        per_step = (100 if network.optimizer == "muon" else 20) * weights + 30 * rows * sum(sizes[1:])
+        total += (1 + getattr(network, "twin", False)) * (60 * weights + steps * per_step)
+    return total
+
+
+def replay(job: settings.Job, algo: settings.Neural, codec: "Codec") -> float:
+    """A run's rows, the blocks on their way there, and the actions that an online run checkpoints."""
+    row = 4 * Layout(codec.observations, codec.action_columns).width
+    record = 16 * (codec.action_columns + 1) * (job.behavior.name == "online")
+    return (row + record) * job.steps + row * (4 * algo.warmup + 400 * algo.envs)
+
+
+def episodes(log: settings.Log, codec: "Codec") -> float:
+    """A run's seeds, noise and scores for its scoring episodes."""
+    return (log.episodes + log.final_episodes) * (200 + 400 * codec.action_columns)
+
+
+def simulator(task: "Task") -> float:
+    """One instance of the environment, measured."""
+    before = psutil.Process().memory_info().rss
+    with closing(task.make()):
+        return max(SMALLEST_SIMULATOR, psutil.Process().memory_info().rss - before)
