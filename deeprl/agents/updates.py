@@ -33,9 +33,10 @@ class Updater:
         seeds: Sequence[int],
         updates: int,
         visible: Callable[[int], int],
+        threads: int = 1,
     ) -> None:
         self.agent, self.replay, self.config, self.seeds = agent, replay, config, seeds
-        self.updates, self.visible = updates, visible
+        self.updates, self.visible, self.threads = updates, visible, threads
         self.optimizers = agent.optimizers()
         self.sizes = [config.batch_size] * config.replayed_batches + [replay.stride] * config.fresh_batch
         self.periodic = [e for e in agent.estimators.values() if e.config.target_every > 1]
@@ -81,7 +82,8 @@ class Updater:
         if block != self._block:
             self._block, self._inputs = block, self._draw(block)
         if self.capture:
-            self._call = captured(self._update, self._inputs[offset], list(self.agent.tensors().values()))
+            state = list(self.agent.tensors().values())
+            self._call = captured(self._update, self._inputs[offset], state, self.threads)
             self.capture = False
         samples = self._call(*self._inputs[offset])
         for estimator in self.periodic:

@@ -111,7 +111,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
 
         source: sources.Source
         if log is not None:
-            source = sources.Logged(log.data.replay, log.data.scaler, log.data.reward_scale, agent.actor)
+            source = sources.Logged(log.data, agent.actor)
         else:
             assert task is not None and behavior is not None
             source = sources.Simulated(job, task, behavior, agent.actor, copy_actor, seeds, spare, cleanup)
@@ -125,9 +125,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
             scorer = scorers.InSimulator(agent.actor, team, label if seeds[0] == job.seed else None)
         elif task is not None:
             scorer = scorers.Exactly(task, agent, source.reward_scale)
-        return NeuralLearner(
-            algo, job.steps, seeds, agent, source, scorer, cleanup, log.data.count if log else None
-        )
+        return NeuralLearner(algo, job.steps, seeds, agent, source, scorer, cleanup, spare)
 
     if task is not None and simulated:
         notes += limit_notes(task, limit)
@@ -146,7 +144,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
         bytes_per_run=per_run,
         bytes_per_core=per_core,
         device=device,
-        uses_spare_cores=task is not None,
+        cores_per_run=3,
         notes=notes,
         facts=facts,
     )

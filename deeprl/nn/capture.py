@@ -26,10 +26,13 @@ def _cuda_graph(function: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
     return graph.replay, results
 
 
-def captured(function: Callable[..., Any], inputs: Sequence[Tensor], state: Sequence[Tensor]) -> Callable:
+def captured(
+    function: Callable[..., Any], inputs: Sequence[Tensor], state: Sequence[Tensor], threads: int = 1
+) -> Callable:
     """The calls that capturing needs leave `state` as it was."""
     slots, saved = [x.clone() for x in inputs], [x.clone() for x in state]
-    play, results = (_cuda_graph if slots[0].is_cuda else tape.record)(partial(function, *slots))
+    bound = partial(function, *slots)
+    play, results = _cuda_graph(bound) if slots[0].is_cuda else tape.record(bound, threads)
     for tensor, before in zip(state, saved):
         tensor.copy_(before)
 

@@ -4,9 +4,11 @@ Playing runs the same kernels on fixed memory, so the results are the same to th
 function's Python, autograd's bookkeeping, every view and every allocation.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
+PRODUCTS = (torch.ops.aten.bmm.default, torch.ops.aten.baddbmm.default)
+LARGE = 256**3  # multiplications in a product that repays more threads
 
 
 class Call(NamedTuple):
@@ -123,17 +127,52 @@ def _bound(call: Call) -> Callable[[], Any]:
     return lambda: [a.copy_(b) for a, b in zip(made, tree_leaves(op(*args, **kwargs))) if a is not None]
 
 
-def record(function: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
+def _on_threads(threads: int, step: Callable[[], Any]) -> Any:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    result = step()
+    torch.set_num_threads(before)
+    return result
+
+
+def _divides(call: Call, threads: int) -> bool:
+    """Whether this is a large matrix product that rounds the same on several threads as on one."""
+    if threads == 1 or call.op not in PRODUCTS or call.args[-2].numel() * call.args[-1].shape[-1] < LARGE:
+        return False
+    rng = torch.Generator().manual_seed(0)
+    trial = partial(call.op, *(torch.empty_like(x).normal_(generator=rng) for x in call.args), **call.kwargs)
+    return torch.equal(trial(), _on_threads(threads, trial))
+
+
+@torch.inference_mode()
+def _play(steps: list[Callable[[], Any]]) -> None:
+    for step in steps:
+        step()
+
+
+def _whichever_is_faster(*two: Callable[[], None]) -> Callable[[], None]:
+    """Threads are slower than none while other programs hold the cores, so both are timed all along."""
+    seconds, calls = [0.0, 0.0], count(1)
+
+    def play() -> None:
+        k, began = (seconds[1] < seconds[0]) ^ (next(calls) % 50 == 0), time.perf_counter()
+        two[k]()
+        seconds[k] = (seconds[k] + time.perf_counter() - began) / 2
+
+    return play
+
+
+def record(function: Callable[[], Any], threads: int = 1) -> tuple[Callable[[], None], Any]:
     """Call `function`. Returns a function that repeats its operations, and the tensors they fill."""
     with Recorder() as recorder:
         results = function()
     kept = _addresses(results)
     with torch.inference_mode():
-        steps = [_bound(call) for call in _compacted(_needed(recorder.calls, kept), kept)]
-
-    @torch.inference_mode()
-    def play() -> None:
-        for step in steps:
-            step()
-
-    return play, results
+        calls = _compacted(_needed(recorder.calls, kept), kept)
+        plain = [_bound(call) for call in calls]
+        divided = [
+            partial(_on_threads, threads, s) if _divides(c, threads) else s for c, s in zip(calls, plain)
+        ]
+    if divided == plain:
+        return partial(_play, plain), results
+    return _whichever_is_faster(partial(_play, plain), partial(_play, divided)), results

@@ -66,7 +66,7 @@ class Plan:
     bytes_per_run: float
     bytes_per_core: float = 0.0
     device: str = "cpu"
-    uses_spare_cores: bool = False
+    cores_per_run: int = 1  # the most that it can use
     notes: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # added to summary.json
     describe: Callable[[dict[str, Any], Path], str] | None = None  # more to show of one run's summary

@@ -37,8 +37,8 @@ def _stops(step: int, until: int, every: int, steps: int) -> list[tuple[int, boo
 def _size(job: Job, plan: Plan) -> tuple[int, float]:
     """The number of runs, a grid's included, and the bytes that they will need."""
     runs = job.runs * math.prod(len(values) for _, values in grid.axes(job.algo))
-    cores = min(runs, job.workers or workers.machine_cores())
-    return runs, runs * plan.bytes_per_run + cores * (plan.bytes_per_core + PROCESS_BYTES)
+    cores = min(runs * plan.cores_per_run, job.workers or workers.machine_cores())
+    return runs, runs * plan.bytes_per_run + min(runs, cores) * plan.bytes_per_core + cores * PROCESS_BYTES
 
 
 class Training:
@@ -53,7 +53,7 @@ class Training:
         if facts.get("inputs", plan.facts.get("inputs")) != plan.facts.get("inputs"):
             raise UserError(f"the input file has changed since {directory} was trained on it")
         run_directory.describe(directory, job, plan.device, _size(job, plan)[1])
-        wanted = len(runs) * (3 if plan.uses_spare_cores else 1)
+        wanted = len(runs) * plan.cores_per_run
         cores = cleanup.enter_context(workers.claimed_cores(wanted, job.workers))
         self.shards = facts.get("shards") or job.workers or workers.machine_cores()
         self.stack = Stack(plan, job.algo, runs, self.shards, cores, cleanup)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from multiprocessing import parent_process
 
 import numpy as np
 import torch
@@ -56,17 +57,14 @@ class NeuralLearner(Learner):
         source: Source,
         scorer: Scorer,
         cleanup: ExitStack,
-        logged_rows: int | None = None,
+        spare: int,
     ) -> None:
-        self.config, self.agent, self.source, self.scorer, self.cleanup = (
-            config,
-            agent,
-            source,
-            scorer,
-            cleanup,
+        self.config, self.agent, self.source, self.scorer = config, agent, source, scorer
+        self.cleanup = cleanup
+        threads = 1 if parent_process() else 1 + spare  # OpenMP can hang in a forked process
+        self.updater = Updater(
+            agent, source.replay, config, seeds, self._updates_by(steps), self._visible, threads
         )
-        self.logged_rows = logged_rows
-        self.updater = Updater(agent, source.replay, config, seeds, self._updates_by(steps), self._visible)
         self.updates = 0
         self.samples: Samples = {}
         self.stats: Metrics = {}
@@ -76,7 +74,7 @@ class NeuralLearner(Learner):
         return self.config.warmup + math.ceil((update + 1) * self.config.steps_per_update)
 
     def _visible(self, update: int) -> int:
-        return self.logged_rows or self._step_of(update)
+        return self.source.logged_rows or self._step_of(update)
 
     def _updates_by(self, step: int) -> int:
         count = max(0, int((step - self.config.warmup) / self.config.steps_per_update) + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -20,6 +21,9 @@ from deeprl.errors import Failure
 from deeprl.nn.actor import Actor, Scaler
 from deeprl.runs import workers
 
+if TYPE_CHECKING:
+    from deeprl.offline.dataset import Dataset
+
 AHEAD, ONLINE = 100, 5  # steps of each environment in a block, under fixed and online behaviour
 
 
@@ -27,6 +31,7 @@ class Source:
     """Scales rows as they enter the replay, by statistics that are fitted once."""
 
     replay: Replay
+    logged_rows: int | None = None  # if all of them are there from the start
 
     def __init__(self, scaler: Scaler, scales_obs: bool, scales_reward: bool) -> None:
         self.scaler, self.scales_obs, self.scales_reward = scaler, scales_obs, scales_reward
@@ -155,9 +160,10 @@ class Simulated(Source):
 class Logged(Source):
     """Every run samples the one copy of a log, which was scaled when it was loaded."""
 
-    def __init__(self, replay: Replay, scaler: Scaler, reward_scale: float, actor: Actor) -> None:
+    def __init__(self, data: "Dataset", actor: Actor) -> None:
         super().__init__(actor.scaler, False, False)
+        replay, self.logged_rows = data.replay, data.count
         self.replay = Replay(replay.layout, replay.rows.to(actor.net.flat.device), replay.stride)
         for name, tensor in vars(actor.scaler).items():
-            tensor.copy_(getattr(scaler, name))
-        self.reward_scale.fill_(reward_scale)
+            tensor.copy_(getattr(data.scaler, name))
+        self.reward_scale.fill_(data.reward_scale)

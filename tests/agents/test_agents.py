@@ -40,6 +40,11 @@ def test_the_same_seed_gives_the_same_numbers_on_any_cores(train):
     assert len({csv_of(train("cofpac", "Reacher", workers=n, **SHORT).directory) for n in (1, 1, 3)}) == 1
 
 
+def test_large_networks_give_the_same_numbers_on_several_threads(train):
+    large = {"algo__critic__hidden": [256, 256], "steps": 1100, "algo__warmup": 1000}
+    np.testing.assert_equal(*(checkpoint(train("cofpac", "Pendulum", workers=n, **large)) for n in (1, 2)))
+
+
 def test_a_diverging_run_leaves_the_others_intact(train):
     options = {"algo__critic__optimizer": "sgd", **SHORT}
     grid = train("cofpac", "Pendulum", algo__critic__lr=[1e12, 0.01], **options)
