@@ -69,10 +69,10 @@ def main() -> None:
         print(json.dumps(result) if args.json else _offline_table(result))
         return
 
-    from deeprl.config import scoring
+    from deeprl.config import filming, scoring
 
     if args.video:
-        scoring.record(job, SavedPolicy(args.directory, args.run or 0), args.video, args.episodes or 3)
+        filming.record(job, SavedPolicy(args.directory, args.run or 0), args.video, args.episodes or 3)
         print(f"Wrote {args.video}")
         return
     results = scoring.scores(job, args.directory, args.run, args.episodes or 100)

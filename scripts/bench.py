@@ -57,7 +57,7 @@ def yardsticks(steps: float) -> Remark:
 
 
 def toolbox(steps: float) -> Remark:
-    return lambda timing: f"{steps * toolbox_step() / timing.seconds:.2g} × pymdptoolbox's steps a second"
+    return lambda timing: f"{steps * toolbox_step() / timing.seconds:.3g} × pymdptoolbox's steps a second"
 
 
 def beside(name: str, seconds: float) -> Remark:
@@ -132,10 +132,8 @@ def settings(overrides: str) -> Any:
 
 
 def streaming() -> Iterator[Row]:
-    gem, mdp = (
-        LinearLearner(settings("algo=gem env=Baird"), problems.baird(), range(30)),
-        operations.gosavi().mdp,
-    )
+    gem = LinearLearner(settings("algo=gem env=Baird"), problems.baird(), range(30))
+    mdp = operations.gosavi().mdp
     yield learning_alone("GEM", lambda _, end: gem.advance(end), 30, 1_000_000)
     for recipe in ("paper", "default"):
         learner = TabularLearner(

@@ -41,10 +41,8 @@ def finite_trial(seed: int, episodes: int = 400) -> tuple[bool, float, float]:
             rows.append((episode, t, state, action, following, over, reward))
             state, t = following, t + 1
     episode, t, s, a, s2, over, reward = map(np.array, zip(*rows))
-    moves, half = (
-        Moves(s, a, reward, s2, ~over, t == 0, t.max() + 1 - t, p.interest[s]),
-        episode >= episodes // 2,
-    )
+    moves = Moves(s, a, reward, s2, ~over, t == 0, t.max() + 1 - t, p.interest[s])
+    half = episode >= episodes // 2
     fits = [tabular_fit(moves, p.target, 0.9, seen, ~seen) for seen in (half, ~half)]
     steps = Steps(episode, reward, 0.9 * ~over, p.interest[s], p.target[s, a] / p.behavior[s, a])
     robust = assess(steps, fits[0]._make(map(np.hstack, zip(*fits)))).estimates["doubly robust"]

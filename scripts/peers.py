@@ -27,10 +27,8 @@ def learn(args: argparse.Namespace) -> dict[str, Any]:
         options["policy_kwargs"] = {"net_arch": {"pi": args.hidden[:2], "qf": args.hidden[-2:]}}
     if args.every:
         options |= {"train_freq": 32 * args.every, "gradient_steps": 32}
-    model, env = (
-        FromRandomData("MlpPolicy", gym.make(args.env), device=args.device, **options),
-        gym.make(args.env),
-    )
+    model = FromRandomData("MlpPolicy", gym.make(args.env), device=args.device, **options)
+    env = gym.make(args.env)
     curve, seconds = [], 0.0
     for _ in range(args.points):
         model.learn(args.steps // args.points, reset_num_timesteps=False)

@@ -98,10 +98,8 @@ def devices(out: Path, only: list[str]) -> str:
         rows.append([name])
         for env, (problem, pi, given) in cases.items():
             results = finished(out / f"{env}_{k}", runs=4, **given, **plain | change)
-            m, truth = (
-                np.array([run["emphasis"] for run in results["runs"]]),
-                problem.emphasis(problem.target if pi is None else pi),
-            )
+            m = np.array([run["emphasis"] for run in results["runs"]])
+            truth = problem.emphasis(problem.target if pi is None else pi)
             shape = (m / (m @ problem.d)[:, None]).mean(0) / (truth / (truth @ problem.d))
             rows[-1].append(f"{abs(m.mean(0) / truth - 1).max():.1%} / {abs(shape - 1).max():.1%}")
     return table(["device (level / shape)", *cases], rows)

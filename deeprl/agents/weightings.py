@@ -117,9 +117,8 @@ class Emphasis(Interest):
     def loss(self, batch: Batch, rho: Tensor) -> tuple[Tensor, Tensor]:
         """An episode's last step leads to the next one's first state, with a discount of 0."""
         estimator, following = self.estimator, batch.following
-        m = self._heads(estimator.net if estimator.corrects else estimator.target, batch.obs, batch.interest)[
-            0
-        ]
+        source = estimator.net if estimator.corrects else estimator.target
+        m = self._heads(source, batch.obs, batch.interest)[0]
         next_m, h = self._heads(estimator.net, following.obs, following.interest)
         with torch.no_grad():
             if self.config.normalize:  # E[mρ] = E[m] for any m; making it so keeps m's level from drifting

@@ -1,4 +1,4 @@
-"""A run directory's policies back in their environment: scores and videos."""
+"""A run directory's policies scored in their environment."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,16 +10,14 @@ from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from deeprl.config import objects
-from deeprl.data.task import Task, gym_factory
-from deeprl.errors import UserError, needs_extra
+from deeprl.data.task import Task
+from deeprl.errors import UserError
 from deeprl.report import curves
-from deeprl.runs import grid, workers
-from deeprl.runs.episodes import BENCHMARK_SEED, Episodes, episode_limit, table_policy
+from deeprl.runs import grid, machine, workers
+from deeprl.runs.episodes import Episodes, episode_limit, table_policy
 from deeprl.runs.policy import SavedPolicy, load
 from deeprl.runs.stack import joined
 from deeprl.settings import Job
-
-OSMESA = "without a display, MuJoCo needs OSMesa (Debian: apt-get install libosmesa6)"
 
 
 def simulated_task(job: Job) -> Task:
@@ -50,7 +48,7 @@ class Examiner:
 def episode_scores(job: Job, policies: Sequence[SavedPolicy], count: int) -> dict[str, np.ndarray]:
     with ExitStack() as cleanup:
         cleanup.enter_context(threadpool_limits(1))
-        cores = cleanup.enter_context(workers.claimed_cores(len(policies), None))
+        cores = cleanup.enter_context(machine.claimed_cores(len(policies), None))
         team = workers.Team(
             cleanup, lambda part: Examiner(job, policies[part], count), len(policies), cores, aside=cores > 1
         )
@@ -85,29 +83,3 @@ def scores(job: Job, directory: Path, run: int | None, count: int) -> dict[str, 
         label: {m: dict(zip(("value", "low", "high"), curves.bootstrap(x))) for m, x in sample.items()}
         for label, sample in samples.items()
     }
-
-
-def record(job: Job, policy: SavedPolicy, path: Path, episodes: int) -> None:
-    if job.env.kind not in ("gym", "log"):
-        raise UserError(f"env={job.env.name} has nothing to film")
-    with needs_extra("video"):
-        import imageio.v2 as imageio
-    limit = episode_limit(simulated_task(job))
-    try:
-        with gym_factory(job.env, render_mode="rgb_array")() as env:
-            fps = env.metadata.get("render_fps", 30)
-            timing = (
-                {"duration": 1000 / fps, "loop": 0}
-                if path.suffix.lower() == ".gif"
-                else {"fps": fps, "macro_block_size": 2}
-            )
-            with imageio.get_writer(path, mode="I", **timing) as video:
-                for episode in range(episodes):
-                    obs = env.reset(seed=BENCHMARK_SEED + episode)[0]
-                    for _ in range(limit):
-                        video.append_data(np.asarray(env.render()))
-                        obs, _, terminated, truncated, _ = env.step(policy(obs))
-                        if terminated or truncated:
-                            break
-    except (ImportError, AttributeError, RuntimeError, ValueError) as error:
-        raise UserError(f"cannot render {job.env.id} ({error}): {OSMESA}") from None

@@ -53,11 +53,9 @@ class Walkers(GymSimulators):
 
     def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]:
         gait, model, frames, split = self.gait, self.first.model, self.first.frame_skip, self.positions
-        own, state, start = (
-            self.codec.to_env(actions),
-            np.zeros((len(active), len(self.low))),
-            np.zeros(len(active)),
-        )
+        own = self.codec.to_env(actions)
+        state = np.zeros((len(active), len(self.low)))
+        start = np.zeros(len(active))
         for k in active.nonzero()[0].tolist():
             data, control, position, velocity = self.bodies[k]
             control[:], start[k] = own[k], position[0]

@@ -75,10 +75,8 @@ class Codec:
                 "give it finite bounds, for instance with gymnasium.wrappers.TransformAction"
             )
         else:
-            self.low, self.high = (
-                action_space.low.ravel().astype(float),
-                action_space.high.ravel().astype(float),
-            )
+            self.low = action_space.low.ravel().astype(float)
+            self.high = action_space.high.ravel().astype(float)
             self.centre, self.radius = (self.high + self.low) / 2, (self.high - self.low) / 2
             self.actions = len(self.low)
         self.action_columns = 1 if self.discrete else self.actions

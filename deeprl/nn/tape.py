@@ -116,9 +116,8 @@ def _bound(call: Call) -> Callable[[], Any]:
     if name.rstrip("_") in ARITHMETIC and len(args) == 2 and isinstance(args[1], int | float) and not kwargs:
         # PyTorch would make a tensor of the number on every call.
         args = (args[0], torch.tensor(args[1], dtype=torch.result_type(*args)))
-        op, args = (
-            (torch.ops.aten.sub.Tensor, args[::-1]) if name == "rsub" else (op.overloadpacket.Tensor, args)
-        )
+        args = args[::-1] if name == "rsub" else args
+        op = getattr(torch.ops.aten, name.removeprefix("r")).Tensor
     writer, outs = _with_out(op)
     if not made:
         return partial(op._op, *args, **kwargs)

@@ -71,10 +71,8 @@ def _with_clock(data: Dataset, remaining: np.ndarray, discount: float) -> Replay
 def _by_networks(
     log: Log, actor: Actor, discount: float, remaining: np.ndarray, folds: Folds, config: settings.ActorCritic
 ) -> Fitted:
-    data, size = (
-        dataset(log, np.ones(len(log.rows), bool), standardize=True, with_model=False),
-        log.codec.observations,
-    )
+    data = dataset(log, np.ones(len(log.rows), bool), standardize=True, with_model=False)
+    size = log.codec.observations
     data.replay = replay = _with_clock(data, remaining, discount)
     spec = Spec(size + 2, log.codec.actions, log.codec.discrete, discount)
 

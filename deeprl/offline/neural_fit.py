@@ -51,10 +51,8 @@ class Refit(Agent):
         noise = torch.rand(ACTION_SAMPLES, *batch.action.shape, generator=torch.Generator().manual_seed(0))
 
         def value(obs: Tensor) -> Tensor:
-            pi, draws = (
-                self.policy(obs[:1]),
-                noise[: 1 if self.spec.discrete else None],
-            )  # all fits see the same rows
+            pi = self.policy(obs[:1])  # all fits see the same rows
+            draws = noise[:1] if self.spec.discrete else noise
             actions = (policy_action(pi, u).expand(self.runs, -1, -1) for u in draws)
             return torch.stack([self.critic.q(obs, action).mean(1) for action in actions]).mean(0)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from deeprl.errors import UserError
+from deeprl.runs import machine
 from deeprl.settings import Job
 
 CONFIG = "config.yaml"
@@ -34,10 +35,8 @@ def refuse_if_occupied(directory: Path) -> None:
 
 
 def claim(directory: Path, resuming: bool, cleanup: ExitStack) -> None:
-    from deeprl.runs import workers
-
     directory.mkdir(parents=True, exist_ok=True)
-    if not workers.try_lock(directory, cleanup):
+    if not machine.try_lock(directory, cleanup):
         raise UserError(f"another process is training in {directory}")
     if not resuming:
         refuse_if_occupied(directory)

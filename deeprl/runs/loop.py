@@ -16,7 +16,7 @@ from tqdm import tqdm
 from deeprl.errors import UserError
 from deeprl.memory import require_memory
 from deeprl.runs import directory as run_directory
-from deeprl.runs import grid, storage, summary, workers
+from deeprl.runs import grid, machine, storage, summary, workers
 from deeprl.runs.learner import Plan
 from deeprl.runs.logbook import Logbook
 from deeprl.runs.signals import Signals
@@ -37,7 +37,7 @@ def _stops(step: int, until: int, every: int, steps: int) -> list[tuple[int, boo
 def _size(job: Job, plan: Plan) -> tuple[int, float]:
     """The number of runs, a grid's included, and the bytes that they will need."""
     runs = job.runs * math.prod(len(values) for _, values in grid.axes(job.algo))
-    cores = min(runs * plan.cores_per_run, job.workers or workers.machine_cores())
+    cores = min(runs * plan.cores_per_run, job.workers or machine.cores())
     return runs, runs * plan.bytes_per_run + min(runs, cores) * plan.bytes_per_core + cores * PROCESS_BYTES
 
 
@@ -54,8 +54,8 @@ class Training:
             raise UserError(f"the input file has changed since {directory} was trained on it")
         run_directory.describe(directory, job, plan.device, _size(job, plan)[1])
         wanted = len(runs) * plan.cores_per_run
-        cores = cleanup.enter_context(workers.claimed_cores(wanted, job.workers))
-        self.shards = facts.get("shards") or job.workers or workers.machine_cores()
+        cores = cleanup.enter_context(machine.claimed_cores(wanted, job.workers))
+        self.shards = facts.get("shards") or job.workers or machine.cores()
         self.stack = Stack(plan, job.algo, runs, self.shards, cores, cleanup)
         last = {
             name.removeprefix("last/"): state.pop(name) for name in list(state) if name.startswith("last/")
@@ -137,7 +137,7 @@ def train(job: Job, plan: Plan, directory: Path, resuming: bool = False) -> dict
     require_memory(needed, f"runs={runs:,} with steps={job.steps:,}", plan.device)
     with ExitStack() as cleanup:
         cleanup.enter_context(threadpool_limits(1))
-        painter = workers.start(cleanup, _painter, aside=workers.can_fork())
+        painter = workers.start(cleanup, _painter, aside=machine.can_fork())
         signals = Signals()
         with signals.holding():
             training = Training(job, plan, directory, resuming, cleanup)

@@ -28,12 +28,8 @@ class Shard:
 
     def __init__(self, plan: Plan, algo: Any, runs: Sequence[grid.Run], spare: int) -> None:
         self.learner = learner = plan.make(grid.for_runs(algo, runs), [run.seed for run in runs], spare)
-        self.state, self.restore, self.finish, self.close = (
-            learner.state,
-            learner.restore,
-            learner.finish,
-            learner.close,
-        )
+        self.state, self.restore = learner.state, learner.restore
+        self.finish, self.close = learner.finish, learner.close
         self.lag = int(spare > 0)
         self.pending: list[tuple[int, Callable[[], Metrics], list[Failure | None]]] = []
 

@@ -1,4 +1,4 @@
-"""Objects hosted on other cores, and the sharing of cores between jobs.
+"""Objects hosted on other cores.
 
 Workers are forked, so they start at once and can use a notebook's lambdas. Forking is safe only on
 Linux; elsewhere everything runs in the one process.
@@ -8,16 +8,13 @@ import ctypes
 import multiprocessing
 import os
 import signal
-import sys
-import tempfile
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
@@ -26,46 +23,6 @@ from deeprl.errors import UserError
 from deeprl.runs.signals import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
-
-
-def can_fork() -> bool:
-    return sys.platform == "linux" and not multiprocessing.current_process().daemon
-
-
-def machine_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-
-
-def try_lock(path: Path, stack: ExitStack) -> bool:
-    """Lock a file or directory until `stack` closes or the process dies. False if another holds it."""
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
-    handle = os.open(path, os.O_RDONLY | (0 if path.is_dir() else os.O_CREAT), 0o600)
-    stack.callback(os.close, handle)
-    with suppress(OSError):  # some network file systems have no locks
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-    return True
-
-
-@contextmanager
-def claimed_cores(wanted: int, forced: int | None) -> Iterator[int]:
-    """Up to `wanted` of the cores that no other job of this user has claimed, and at least one."""
-    if not can_fork():
-        yield 1
-        return
-    folder = Path(tempfile.gettempdir(), f"deeprl-cores-{os.getuid()}")
-    folder.mkdir(0o700, exist_ok=True)
-    with ExitStack() as stack:
-        held = 0
-        for core in sorted(os.sched_getaffinity(0)):
-            if held < min(wanted, forced or wanted):
-                held += try_lock(folder / str(core), stack)
-        yield min(wanted, forced) if forced else max(held, 1)
 
 
 def _serve(make: Callable[[], Any], pipe: Connection, parent: int) -> None:

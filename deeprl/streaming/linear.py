@@ -100,12 +100,8 @@ def _compile(rule: Callable[[Step, Weights, Rates], None]) -> Callable[..., None
                 estimate = w.trace[0] if on.scores_trace else dot(w.m, X[s])
                 error += abs(estimate - on.emphasis[s])
                 at.last_trace[k, s] = w.trace[0]
-                reward, discount, i, i2 = (
-                    world.reward[edge],
-                    world.discount[edge],
-                    on.interest[s],
-                    on.interest[s2],
-                )
+                reward, discount = world.reward[edge], world.discount[edge]
+                i, i2 = on.interest[s], on.interest[s2]
                 step = Step(X[s], X[s2], actor_X[s], pi, a, a2, reward, discount, rho, next_rho, i, i2)
                 rule(step, w, _rates(p, t))
                 w.trace[0] = rules.followon(i2, discount, rho, w.trace[0])
@@ -158,10 +154,7 @@ class LinearLearner:
             pi=np.zeros((runs, 2, actions)),
         )
         names = (*Rates._fields, "scale", "power", "actor_power")
-        self.parameters = records(
-            runs,
-            **{name: getattr(settings, name) for name in names},
-        )
+        self.parameters = records(runs, **{name: getattr(settings, name) for name in names})
         self._advance = _compile(pkgutil.resolve_name(settings.rule))
         self.step = 0
 

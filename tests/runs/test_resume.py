@@ -16,7 +16,7 @@ from helpers import ENVIRONMENT, ROOT, csv_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import deeprl
-from deeprl.runs import storage, workers
+from deeprl.runs import machine, storage
 from deeprl.runs.loop import Training
 
 QUICK = {"log.episodes": 2, "log.final_episodes": 2, "log.progress": False, "log.checkpoint_seconds": 0}
@@ -201,15 +201,15 @@ def test_jobs_share_the_cores(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
     with ExitStack() as jobs:
-        assert [jobs.enter_context(workers.claimed_cores(n, None)) for n in (3, 30, 30)] == [3, 5, 1]
-    with workers.claimed_cores(30, None) as cores:
+        assert [jobs.enter_context(machine.claimed_cores(n, None)) for n in (3, 30, 30)] == [3, 5, 1]
+    with machine.claimed_cores(30, None) as cores:
         assert cores == 8
 
 
 def test_a_busy_machine_changes_no_number(tmp_path):
     job = JOBS["cofpac"] | QUICK | {"log.checkpoint_seconds": 60}
     idle = deeprl.run(directory=tmp_path / "idle", **job)
-    with workers.claimed_cores(10_000, None):
+    with machine.claimed_cores(10_000, None):
         assert deeprl.run(directory=tmp_path / "busy", **job) == idle
 
 
