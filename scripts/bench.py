@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from common import table
+from common import job, table
 from timing import Timing, command, seconds_per_step, statement, timed
 
-from deeprl.config import checks, compose
+from deeprl.config import compose
 from deeprl.finite import operations, problems
 from deeprl.streaming.linear import LinearLearner
 from deeprl.streaming.tabular import TabularLearner
@@ -126,18 +126,13 @@ def learning_alone(what: str, advance: Callable[[int, int], None], runs: int, st
     )
 
 
-def settings(overrides: str) -> Any:
-    data = compose.resolved(compose.compose("train", overrides.split()))
-    return checks.to_job({key: value for key, value in data.items() if key != "resume"}).algo
-
-
 def streaming() -> Iterator[Row]:
-    gem = LinearLearner(settings("algo=gem env=Baird"), problems.baird(), range(30))
+    gem = LinearLearner(job("algo=gem env=Baird").algo, problems.baird(), range(30))
     mdp = operations.gosavi().mdp
     yield learning_alone("GEM", lambda _, end: gem.advance(end), 30, 1_000_000)
     for recipe in ("paper", "default"):
         learner = TabularLearner(
-            settings(f"algo=bounded_ac env=Gosavi recipe={recipe}"), mdp.available, 0.8, range(1000)
+            job(f"algo=bounded_ac env=Gosavi recipe={recipe}").algo, mdp.available, 0.8, range(1000)
         )
         simulate = partial(learner.simulate, world_of(mdp))
         yield learning_alone(f"`bounded_ac recipe={recipe}`", simulate, 1000, 10_000)
@@ -159,7 +154,7 @@ def every_algo() -> Iterator[Row]:
     """By command, and through a second call of `deeprl.run`."""
     for algo in compose.choices("algo"):
         env = {"td3": "Pendulum", "deep_bounded_ac": "CartPole"}.get(algo, "Random")
-        neural = hasattr(settings(f"algo={algo} env={env}"), "agent")
+        neural = hasattr(job(f"algo={algo} env={env}").algo, "agent")
         steps = 20_000 if neural else 2_000_000
         call = f"deeprl.run({algo!r}, {env!r}, log__progress=False, steps={{}})"
         called = beside("`deeprl.run`", statement(call.format(100), call.format(steps)).seconds)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 import deeprl
+from deeprl.config import compose, launch
 from deeprl.report import curves
+from deeprl.settings import Job
 
 
 def finished(directory: Path, **overrides: Any) -> deeprl.Results:
@@ -21,6 +23,10 @@ def finished(directory: Path, **overrides: Any) -> deeprl.Results:
     if (directory / "config.yaml").exists():
         return deeprl.run(resume=directory)
     return deeprl.run(directory=directory, log__progress=False, **overrides)
+
+
+def job(overrides: str) -> Job:
+    return launch.new_job(compose.compose("train", overrides.split()))
 
 
 def scores(results: deeprl.Results, metric: str | None = None) -> np.ndarray:

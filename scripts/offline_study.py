@@ -2,28 +2,36 @@
 
 import argparse
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import finished, scores, spread, table
+import torch
+from common import finished, job, scores, spread, table
+from controllers import RULES
 
-from deeprl.config import compose
+from deeprl.config import compose, objects
 from deeprl.config.collecting import collect_log
 from deeprl.config.log_plans import assess_on_log
-from deeprl.config.scoring import simulated_task
-from deeprl.data import samplers
+from deeprl.data import log_files, samplers
+from deeprl.data.logger import logged
+from deeprl.data.spaces import Codec
+from deeprl.data.task import Task
 from deeprl.finite import problems
 from deeprl.finite.envs import FiniteEnv
+from deeprl.nn.distributions import Normal
 from deeprl.offline.estimators import Steps, assess, returns_to_go
 from deeprl.offline.tabular_fit import Moves, tabular_fit
 from deeprl.runs.directory import read_job
 from deeprl.runs.episodes import Episodes
 from deeprl.runs.policy import SavedPolicy
-from deeprl.settings import Behavior
 
-NOISE = {"Reacher": 0.1, "InvertedPendulum": 0.1, "Pendulum": 0.2}
+NOISE = {
+    "Reacher": {"trained": 0.1, "rule": 0.05},
+    "InvertedPendulum": {"trained": 0.1, "rule": 0.1},
+    "Pendulum": {"trained": 0.2, "rule": 0.05},
+}
 EPISODES = {"Reacher": 100, "InvertedPendulum": 20, "Pendulum": 100}
 
 
@@ -92,37 +100,49 @@ def uniform(out: Path) -> str:
     return f"{truth}\n\n{table(['policy', *found['estimates'], 'verdict'], rows)}"
 
 
-def narrow(out: Path, env: str, seeds: int, first_seed: int) -> list[Any]:
-    """Each seed has its own log, from one trained controller with noise."""
-    teacher = finished(
-        out / f"{env}_teacher", env=env, seed=500, log__points=1, log__final_episodes=EPISODES[env]
+def controller(out: Path, env: str, kind: str) -> Callable[[np.ndarray], np.ndarray]:
+    if kind == "rule":
+        return lambda obs: RULES[env](obs).clip(-1, 1).astype(np.float32)
+    return (
+        finished(out / f"{env}_teacher", env=env, seed=500, log__points=1, log__final_episodes=1)
+        .policy()
+        .actor.greedy
     )
-    actor, task = SavedPolicy(teacher.directory).actor, simulated_task(read_job(teacher.directory))
-    noisy = samplers.around(actor, Behavior(name="saved", std=NOISE[env]))
+
+
+def rescaled(act: Callable[..., np.ndarray], own: Codec, task: Task) -> Callable[..., np.ndarray]:
+    """A policy from a log has the logged range as its bounds, not the task's."""
+    return lambda obs, u: task.codec.from_env(own.to_env(act(obs, u)[0]))[None]
+
+
+def narrow(out: Path, env: str, kind: str, noise: float, seeds: range) -> list[Any]:
+    """Each seed has its own log, from one controller with noise."""
+    task = objects.task(job(f"env={env}").env, objects.Functions())
+    clean = controller(out, env, kind)
+    noisy = samplers.sampler(lambda obs: Normal(torch.from_numpy(clean(obs.numpy())), torch.tensor(noise)))
     episodes = Episodes.benchmark(task, noisy, task.time_limit, 1, EPISODES[env])
-    logger = episodes.behavior_scores()
-    returns, kept, verdicts, false = [], 0, [], 0
-    for seed in range(first_seed, first_seed + seeds):
-        saved = ("behavior=saved", f"behavior.path='{teacher.directory}'", f"behavior.std={NOISE[env]}")
-        log = collected(out / f"{env}_{seed}.parquet", f"env={env}", *saved, f"seed={seed}")
-        bounds = {"env__action_low": task.codec.low, "env__action_high": task.codec.high}
-        results = finished(out / f"{env}_{seed}", env="Log", env__path=log, seed=seed, **bounds)
-        ours = episodes.scores(results.policy().actor)
-        gain = (ours["return"] - logger["return"])[0]
-        returns.append(ours["return"].mean())
+    logger, returns, kept, verdicts, false = episodes.behavior_scores(), [], 0, [], 0
+    for seed in seeds:
+        name = f"{env}_{kind}_{noise}_{seed}"
+        if not (log := out / f"{name}.parquet").exists():
+            log_files.write(log, logged(task, noisy, seed, 50_000))
+        policy = finished(out / name, env="Log", env__path=log, seed=seed).policy()
+        greedy = rescaled(lambda obs, _, actor=policy.actor: actor.greedy(obs), policy.codec, task)
+        returns.append(episodes.play(greedy).returns[0])
+        gain = returns[-1] - logger["return"][0]
         kept += gain.mean() + 1.96 * gain.std(ddof=1) / len(gain) ** 0.5 >= 0
-        verdicts.append(assessed(results.directory, log)["verdict"])
-        false += verdicts[-1] == "better" and ours["objective"].mean() <= logger["objective"].mean()
-    counts = " / ".join(
-        str(verdicts.count(verdict)) for verdict in ("better", "the data cannot tell", "worse")
-    )
+        verdicts.append(assessed(out / name, log)["verdict"])
+        objective = episodes.play(
+            rescaled(policy.actor.sample, policy.codec, task), episodes.switch
+        ).discounted
+        false += verdicts[-1] == "better" and objective.mean() <= logger["objective"].mean()
     return [
-        env,
+        f"{env}, {kind}, {noise}",
         f"{logger['return'].mean():.4g}",
-        f"{scores(teacher)[0]:.4g}",
-        spread(np.array(returns)),
-        f"{kept} of {seeds}",
-        counts,
+        f"{episodes.play(lambda obs, _: clean(obs)).returns.mean():.4g}",
+        spread(np.mean(returns, 1)),
+        f"{kept} of {len(seeds)}",
+        " / ".join(str(verdicts.count(verdict)) for verdict in ("better", "the data cannot tell", "worse")),
         false,
     ]
 
@@ -134,6 +154,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
     if args.study == "finite":
         print(
             "Coverage {:.1%}; error {:.3g}, against {:.3g} for importance sampling".format(
@@ -144,7 +165,7 @@ if __name__ == "__main__":
         print(uniform(args.out))
     else:
         header = [
-            "task",
+            "task, controller, noise",
             "logger",
             "without noise",
             "learned",
@@ -152,4 +173,9 @@ if __name__ == "__main__":
             "better / cannot tell / worse",
             "false better",
         ]
-        print(table(header, [narrow(args.out, args.study, args.seeds, args.first_seed)]))
+        seeds = range(args.first_seed, args.first_seed + args.seeds)
+        print(
+            table(
+                header, [narrow(args.out, args.study, *logger, seeds) for logger in NOISE[args.study].items()]
+            )
+        )

@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 
 from deeprl.agents.weightings import Interest
-from deeprl.config import checks, compose
+from deeprl.config import compose, launch
 from deeprl.runs import storage
 
 ROOT = Path(__file__).parent.parent
@@ -30,9 +30,7 @@ def output(module, *arguments, cwd=None):
 
 
 def job(*overrides):
-    data = compose.resolved(compose.compose("train", overrides))
-    del data["resume"]
-    return checks.to_job(data)
+    return launch.new_job(compose.compose("train", overrides))
 
 
 def last(results, metric):

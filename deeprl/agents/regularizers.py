@@ -1,5 +1,7 @@
 """Terms added to an actor's objective."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +11,8 @@ from deeprl.data.replay import Batch
 from deeprl.nn.actor import Actor
 from deeprl.nn.distributions import Categorical, Distribution, Normal
 from deeprl.nn.layers import per_run
+
+TRUSTED_GAP = 0.2  # g₀, in units of the scaled rewards
 
 
 class Bonus:
@@ -44,18 +48,24 @@ def supported(
 ) -> Tensor:
     """For a log: `value` plus the log-likelihood of the policy's action under the logging policy.
 
-    The likelihood's weight is the typical gap between q at the logged action and at the logger's
-    greedy one, over `trust`. The policy then strays by about `trust` deviations of the logger's
-    noise, whatever the rewards' scale. Uniform data has a flat likelihood, and so no pull.
+    Let g be the typical gap between q at the logged action and at the logger's greedy one. A weight of
+    g would move the policy by about one deviation of the logger's noise, even where g is only the
+    critic's own error. The weight g + g₀²/g moves it g²/(g² + g₀²) as far, and `trust` scales that.
+    The pull fades as the log's actions approach uniform ones, where the model fits only chance.
     """
     if trust is None or not batch.support.shape[-1]:
         return value
     mu = behavior_model(batch.support, critic.discrete)
     with torch.no_grad():
         gap = (critic.q(batch.obs, batch.action) - critic.q(batch.obs, mu.greedy())).mean(1)
-        weight = gap.square().mean(1, keepdim=True).sqrt() / trust
+        gap = gap.square().mean(1, keepdim=True).sqrt()
+        weight = (gap + TRUSTED_GAP**2 / gap.clamp(min=0.01)) / trust
     if isinstance(pi, Categorical) and isinstance(mu, Categorical):
-        return value + weight * (pi.probs * mu.log_probs).sum(-1, keepdim=True)
+        narrowness = 1 - mu.entropy().mean(1, keepdim=True) / math.log(max(mu.logits.shape[-1], 2))
+        return value + weight * narrowness * (pi.probs * mu.log_probs).sum(-1, keepdim=True)
     assert isinstance(mu, Normal)
-    precision = (mu.std**-2 - 1).clamp(min=0)  # wider than the box is as good as uniform
-    return value - 0.5 * weight * (precision * (pi.greedy() - mu.mean).square()).sum(-1, keepdim=True)
+    usual = mu.std.log().mean(1, keepdim=True).exp()
+    narrowness = (1 - usual.square()).clamp(min=0)  # wider than the box is as good as uniform
+    # Where the model is less sure than usual, it is more often a poor fit than a noisy logger.
+    distance = (pi.greedy() - mu.mean) / torch.minimum(mu.std, usual)
+    return value - 0.5 * weight * (narrowness * distance.square()).sum(-1, keepdim=True)

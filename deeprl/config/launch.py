@@ -39,7 +39,7 @@ def _train(job: Job, directory: Path, functions: Functions, resuming: bool) -> d
     return train(job, plan, directory, resuming)
 
 
-def _new_job(config: DictConfig) -> Job:
+def new_job(config: DictConfig) -> Job:
     """Paths become absolute, so that the run resumes from any directory."""
     data = compose.resolved(config)
     data.pop("resume")
@@ -67,7 +67,7 @@ def from_hydra(config: DictConfig) -> float:
     directory = Path(os.path.relpath(run.runtime.output_dir))
     directory = directory.resolve() if directory.parts[:1] == ("..",) else directory
     try:
-        job = _new_job(config)
+        job = new_job(config)
         stamp = directory / "overrides.yaml"
         ours = (
             run.mode == RunMode.MULTIRUN and stamp.exists() and stamp.read_text() == OmegaConf.to_yaml(config)
@@ -112,6 +112,6 @@ def from_python(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
             )
     given = values.pop("hydra.run.dir", None)
     config = compose.compose("train", [f"{group}={choice}" for group, choice in groups.items()], values)
-    job = _new_job(config)
+    job = new_job(config)
     directory = Path(given or config.hydra.run.dir)
     return _train(job, directory, functions, resuming=False), directory

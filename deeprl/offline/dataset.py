@@ -15,6 +15,7 @@ from deeprl.data.logs import Log
 from deeprl.data.replay import Replay
 from deeprl.nn.actor import Scaler
 from deeprl.nn.capture import captured
+from deeprl.nn.distributions import Normal
 from deeprl.nn.layers import MLP
 from deeprl.nn.optim import Optimizer, step_size
 from deeprl.seeding import generator
@@ -23,7 +24,7 @@ MODEL = settings.Network(
     lr=0.005,
     schedule="linear",
     hold=0.2,
-    hidden=(64, 64),
+    hidden=(64, 64, 64),
     activation="relu",
     layer_norm=False,
     last_scale=0.01,
@@ -42,16 +43,19 @@ def fill(out: Tensor, function: Callable[..., Tensor], *tensors: Tensor) -> Tens
 
 
 def fit_behavior(obs: Tensor, action: Tensor, actions: int, discrete: bool) -> MLP:
-    """A network fitted by maximum likelihood, whose outputs are for `behavior_model`."""
+    """A network fitted to the logged actions, whose outputs are for `behavior_model`."""
     net = MLP(obs.shape[-1], actions * (1 if discrete else 2), MODEL, [0], "behavior")
     optimizer = Optimizer(net, MODEL.optimizer, MODEL.weight_decay, MODEL)
 
     def learn(rows: Tensor) -> None:
         mu = behavior_model(net(obs[0].index_select(0, rows)[None]), discrete)
-        optimizer.minimize(-total(mu.log_prob(action[0].index_select(0, rows)[None])))
+        likelihood = mu.log_prob(action[0].index_select(0, rows)[None])
+        if isinstance(mu, Normal):  # or the fit would give up on hard states, and call them noisy
+            likelihood = likelihood * mu.std.detach().mean(-1, keepdim=True).clamp(max=1).square()
+        optimizer.minimize(-total(likelihood))
 
     step = captured(learn, [torch.zeros(BATCH, dtype=torch.int64)], list(optimizer.tensors().values()))
-    updates, rng = int(np.clip(obs.shape[1] // 20, 100, 5000)), generator(0, "behavior model")
+    updates, rng = int(np.clip(obs.shape[1] // 10, 100, 5000)), generator(0, "behavior model")
     for update in range(updates):
         optimizer.lr.fill_(float(step_size(MODEL, update, updates)))
         step(torch.from_numpy(rng.integers(obs.shape[1], size=BATCH)))

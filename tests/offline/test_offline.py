@@ -56,6 +56,14 @@ def test_the_policy_keeps_to_a_narrow_log(train, tmp_path, algo):
     assert train(algo, "Log", algo__actor__trust=None, **options).policy()([0.5])[0] > -0.2
 
 
+def test_where_the_rewards_say_nothing_the_policy_copies_the_logger(train, tmp_path):
+    options = bandit_log(tmp_path / "log.csv", 0.0, 0.05, with_propensities=False)
+    steered = {"action_0": pl.col("action_0") + 1.4 * pl.col("obs_0") - 0.7, "reward": 1.0, "terminated": 0}
+    pl.read_csv(tmp_path / "log.csv").with_columns(**steered).write_csv(tmp_path / "log.csv")
+    policy = train("cofpac", "Log", **options).policy()
+    assert [policy([x])[0] for x in (0.1, 0.5, 0.9)] == pytest.approx([-0.56, 0, 0.56], abs=0.03)
+
+
 @pytest.mark.parametrize(
     ("with_propensities", "sign", "verdict"), [(True, 1, "better"), (False, -1, "worse")]
 )

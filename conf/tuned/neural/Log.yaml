@@ -1,3 +1,3 @@
 # @package _global_
 algo:
-  actor: {lr: 0.007}
+  actor: {hidden: [64, 64, 64], lr: 0.007}  # a third layer copies a sharp controller better
