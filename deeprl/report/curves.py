@@ -13,7 +13,7 @@ from numpy import ndarray
 from deeprl.errors import UserError
 
 RESAMPLES = 2000
-_NOT_A_DIFFERENCE = ("seed", "runs", "device", "workers", "log.", "steps")
+_NOT_A_DIFFERENCE = ("seed", "runs", "device", "workers", "algo.capture", "log.", "steps")
 _HEADLINES = ("algo.name", "env.name", "recipe", "network", "behavior.name")
 
 
