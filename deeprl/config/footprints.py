@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from deeprl.finite.problems import Problem
 
 RECORDS = 10_000  # a run's share of the logs and the summary
-SMALLEST_SIMULATOR = 700_000  # a MuJoCo task's
+MUJOCO = 700_000  # a simulator, most of whose memory is first touched when it steps
 SHARED_EPISODES = 100  # simulators that a process keeps for scoring, however few its runs
 
 
@@ -39,7 +39,7 @@ def on_problem(problem: "Problem", seed: int) -> float:
     return RECORDS + 24 * states * (features + states) + 200 * (states + features) * problem.mdp.actions
 
 
-def networks(algo: settings.Neural, codec: "Codec") -> float:
+def _networks(algo: settings.Neural, codec: "Codec") -> float:
     """A run's weights, with their optimiser state and checkpoint; and all that one update computes."""
     batches = algo.replayed_batches + algo.fresh_batch
     rows = max(algo.batch_size, algo.envs * algo.fresh_batch)
@@ -52,20 +52,37 @@ def networks(algo: settings.Neural, codec: "Codec") -> float:
     return total
 
 
-def replay(job: settings.Job, algo: settings.Neural, codec: "Codec") -> float:
+def _replay(job: settings.Job, algo: settings.Neural, codec: "Codec") -> float:
     """A run's rows, the blocks on their way there, and the actions that an online run checkpoints."""
     row = 4 * Layout(codec.observations, codec.action_columns).width
     record = 16 * (codec.action_columns + 1) * (job.behavior.name == "online")
     return (row + record) * job.steps + row * (4 * algo.warmup + 400 * algo.envs)
 
 
-def episodes(log: settings.Log, codec: "Codec") -> float:
-    """A run's seeds, noise and scores for its scoring episodes."""
-    return (log.episodes + log.final_episodes) * (200 + 400 * codec.action_columns)
-
-
-def simulator(task: "Task") -> float:
-    """One instance of the environment, measured."""
+def simulators(task: "Task", log: settings.Log, training: int) -> tuple[float, float]:
+    """For each run and for each core: the environments, of which one is measured, and the scores."""
     before = psutil.Process().memory_info().rss
-    with closing(task.make()):
-        return max(SMALLEST_SIMULATOR, psutil.Process().memory_info().rss - before)
+    with closing(task.make()) as env:
+        one = max(
+            psutil.Process().memory_info().rss - before,
+            MUJOCO if hasattr(env.unwrapped, "model") else RECORDS,
+        )
+    compiled, episodes = str(task.fast).startswith("Reacher"), log.episodes + log.final_episodes
+    own = 2 if compiled else training + 2 + (log.episodes if task.fast else 2)
+    return own * one + episodes * (200 + 400 * task.codec.action_columns), one * min(
+        SHARED_EPISODES, episodes
+    )
+
+
+def neural(
+    job: settings.Job, algo: settings.Neural, codec: "Codec", task: "Task | None"
+) -> tuple[float, float]:
+    """For each run, and for each core."""
+    collects = job.env.kind != "log"
+    learner = _networks(algo, codec) + collects * _replay(job, algo, codec)
+    if task is None:
+        return learner, 0
+    if task.problem is not None:
+        return learner + on_problem(task.problem, job.seed), dense(task.problem.mdp)
+    per_run, per_core = simulators(task, job.log, collects * algo.envs)
+    return learner + per_run, per_core

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -114,4 +115,5 @@ def from_python(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
     config = compose.compose("train", [f"{group}={choice}" for group, choice in groups.items()], values)
     job = new_job(config)
     directory = Path(given or config.hydra.run.dir)
+    import_module("deeprl.report.figures")  # once here, and not in a new worker on every call
     return _train(job, directory, functions, resuming=False), directory

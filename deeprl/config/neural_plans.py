@@ -61,23 +61,6 @@ def _check_actions(algo: settings.Neural, codec: Codec) -> None:
         raise UserError(f"algo.actor.bias needs {codec.actions} values")
 
 
-def _footprint(job: Job, algo: settings.Neural, codec: Codec, task: Task | None) -> tuple[float, float]:
-    """Bytes for each run, and for each core at work."""
-    trains = job.env.kind != "log"
-    per_run = footprints.networks(algo, codec) + trains * footprints.replay(job, algo, codec)
-    if task is None:
-        return per_run, 0
-    if task.problem is not None:
-        per_core = footprints.dense(task.problem.mdp)
-        return per_run + footprints.on_problem(task.problem, job.seed), per_core
-    simulator = footprints.simulator(task)
-    own = (
-        2 if "Reacher" in str(task.fast) else trains * algo.envs + 2 + (job.log.episodes if task.fast else 2)
-    )
-    per_run += own * simulator + footprints.episodes(job.log, codec)
-    return per_run, simulator * min(footprints.SHARED_EPISODES, job.log.episodes + job.log.final_episodes)
-
-
 def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -> Plan:
     device, agent_class = choose_device(job.device), objects.resolve(algo.agent, "algo.agent")
     if isinstance(algo, settings.ActorCritic):
@@ -94,7 +77,7 @@ def neural_plan(job: Job, algo: settings.Neural, functions: objects.Functions) -
         codec, job.env.discount = task.codec, task.discount
     _check_actions(algo, codec)
     discount = float(job.env.discount or 0)
-    per_run, per_core = _footprint(job, algo, codec, task)
+    per_run, per_core = footprints.neural(job, algo, codec, task)
     _spec(algo, codec, discount, task, [job.seed])
     behavior = None if task is None else objects.behavior(task, job.behavior)
     simulated = task is not None and task.problem is None

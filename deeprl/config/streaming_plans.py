@@ -97,12 +97,7 @@ def tabular_plan(job: Job, algo: settings.Tabular, functions: objects.Functions)
     from deeprl.runs.episodes import episode_limit, limit_notes
     from deeprl.runs.tabular_gym import OnSimulator
 
-    limit, simulator = episode_limit(task), footprints.simulator(task)
-    per_run = (
-        footprints.tables(math.prod(codec.sizes), codec.actions)
-        + footprints.episodes(job.log, codec)
-        + 30 * limit
-    )
+    limit, (per_run, per_core) = episode_limit(task), footprints.simulators(task, job.log, 1)
     return Plan(
         make=lambda algo, seeds, spare: OnSimulator(algo, task, limit, job.log, seeds),
         score="final/return",
@@ -110,7 +105,7 @@ def tabular_plan(job: Job, algo: settings.Tabular, functions: objects.Functions)
         columns=("final/return",),
         maximize=True,
         policy=facts,
-        bytes_per_run=per_run + 5 * simulator,
-        bytes_per_core=simulator * min(footprints.SHARED_EPISODES, job.log.episodes + job.log.final_episodes),
+        bytes_per_run=per_run + footprints.tables(math.prod(codec.sizes), codec.actions) + 30 * limit,
+        bytes_per_core=per_core,
         notes=limit_notes(task, limit),
     )

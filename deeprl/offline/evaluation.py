@@ -16,9 +16,9 @@ from deeprl.offline.neural_fit import neural_fit
 from deeprl.offline.tabular_fit import Moves, tabular_fit
 
 MOST_STATES, ROWS_PER_STATE = 2000, 20
+MIN_STD = 0.01  # a deterministic policy has no density, so it is assessed with its configured noise
 Folds = list[tuple[np.ndarray, np.ndarray]]  # the rows to fit on, and those to predict
 Fitted = tuple[list[Fit], np.ndarray]  # for each fold; and log μ of every row
-MIN_STD = 0.01  # a deterministic policy has no density, so it is assessed with its configured noise
 
 
 def remaining_steps(log: Log) -> np.ndarray:
@@ -94,9 +94,8 @@ def evaluate(
         unseen = np.unique(log.episode[~trained_on])
         late = log.episode > unseen[(len(unseen) - 1) // 2]
         folds = [(~wanted, wanted) for half in (~late, late) if (wanted := half & ~trained_on).any()]
-    fits, log_mu = _by_counts(log, actor, discount, remaining, folds) or _by_networks(
-        log, actor, discount, remaining, folds, config
-    )
+    given = (log, actor, discount, remaining, folds)
+    fits, log_mu = _by_counts(*given) or _by_networks(*given, config)
     log_pi = fill(
         torch.empty(1, len(log.rows), 1),
         lambda obs, action: _distribution(actor, obs).log_prob(action),
