@@ -69,12 +69,15 @@ def main() -> None:
         print(json.dumps(result) if args.json else _offline_table(result))
         return
 
-    from deeprl.config import filming, scoring
-
     if args.video:
+        from deeprl.config import filming
+
         filming.record(job, SavedPolicy(args.directory, args.run or 0), args.video, args.episodes or 3)
         print(f"Wrote {args.video}")
         return
+
+    from deeprl.config import scoring
+
     results = scoring.scores(job, args.directory, args.run, args.episodes or 100)
     names = list(next(iter(results.values())))
     rows = [[label, *(_interval(**scores[name]) for name in names)] for label, scores in results.items()]

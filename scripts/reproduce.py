@@ -207,7 +207,7 @@ def main() -> None:
     )
     claims = table(["claim", "our result", "holds"], r.claims)
     (out / "report.md").write_text("\n\n".join(["# Reproduction", size, claims, *r.sections]) + "\n", "utf-8")
-    print(f"{claims}\nWrote {out / 'report.md'}")
+    print(f"{size}\n{claims}\nWrote {out / 'report.md'}")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ Common keys:
   env.discount=G        the training discount
   hydra.run.dir=DIR     where the results go (default: a new folder in runs/)
 
-Add --cfg job to any command to see all of its keys."""
+Add --cfg job --resolve to any command to see all of its keys."""
 
 COLLECT_HELP = """\
 usage: python -m deeprl.collect env=NAME steps=N out=FILE [behavior=NAME] [seed=S]

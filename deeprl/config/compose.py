@@ -18,6 +18,7 @@ from deeprl.errors import UserError
 _PACKAGE = Path(__file__).parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 GROUPS = ("algo", "env", "recipe", "network", "behavior", "experiment")
+LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_slurm": "slurm", "submitit_local": "slurm"}
 OPEN_ENDED = ("env.kwargs", "env.columns")  # users choose the keys below these
 
 
@@ -58,6 +59,10 @@ def plain_errors(overrides: Sequence[str], name: str = "train") -> Iterator[None
         yield
     except MissingConfigException as error:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        if group == "hydra/launcher" and choice in LAUNCHER_EXTRAS:
+            raise UserError(
+                f"this launcher is missing: install deeprl with its [{LAUNCHER_EXTRAS[choice]}] extra"
+            ) from None
         options = ", ".join(choices(group) or error.options or ())
         raise UserError(f"{group}={choice} is unknown; choose from {options}") from None
     except MissingMandatoryValue as error:

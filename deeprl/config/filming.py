@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import imageio.v2 as imageio
 import numpy as np
+from gymnasium.error import DependencyNotInstalled
 
 from deeprl.config.scoring import simulated_task
 from deeprl.data.task import gym_factory
@@ -17,8 +19,9 @@ OSMESA = "without a display, MuJoCo needs OSMesa (Debian: apt-get install libosm
 def record(job: Job, policy: SavedPolicy, path: Path, episodes: int) -> None:
     if job.env.kind not in ("gym", "log"):
         raise UserError(f"env={job.env.name} has nothing to film")
-    with needs_extra("video"):
-        import imageio.v2 as imageio
+    if path.suffix.lower() == ".mp4":
+        with needs_extra("video"):
+            import imageio_ffmpeg  # noqa: F401
     limit = episode_limit(simulated_task(job))
     try:
         with gym_factory(job.env, render_mode="rgb_array")() as env:
@@ -36,5 +39,7 @@ def record(job: Job, policy: SavedPolicy, path: Path, episodes: int) -> None:
                         obs, _, terminated, truncated, _ = env.step(policy(obs))
                         if terminated or truncated:
                             break
+    except DependencyNotInstalled:
+        raise UserError(f"{job.env.id} needs a renderer: install deeprl with its [video] extra") from None
     except (ImportError, AttributeError, RuntimeError, ValueError) as error:
         raise UserError(f"cannot render {job.env.id} ({error}): {OSMESA}") from None

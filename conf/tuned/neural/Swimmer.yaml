@@ -1,6 +1,10 @@
 # @package _global_
-defaults: [Walker2d, _self_]
+steps: 200000
 tables:
   discount: 0.998
+log:
+  points: 10
 algo:
-  critic: {pessimism: 1.0, target_rate: 1.0}
+  warmup: 8000
+  steps_per_update: 48
+  critic: {quadratic: false, target_rate: 1.0}

@@ -1,6 +1,10 @@
 # @package _global_
-defaults: [Hopper, _self_]
 steps: 200000
+tables:
+  discount: 0.95
+log:
+  points: 10
 algo:
   warmup: 8000
-  steps_per_update: 48
+  steps_per_update: 96
+  critic: {hidden: [64, 64], quadratic: false}
