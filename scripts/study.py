@@ -30,8 +30,8 @@ TASKS: dict[str, dict[str, Any]] = {
     "Pusher": {},
     "HalfCheetah": {"runs": 3, "log__final_episodes": 20},
     "Hopper": {"log__final_episodes": 20},
-    "Walker2d": {"runs": 2, "log__final_episodes": 20},
-    "Swimmer": {"runs": 2, "log__final_episodes": 20},
+    "Walker2d": {"runs": 4, "log__final_episodes": 20},
+    "Swimmer": {"runs": 1, "log__final_episodes": 10},
 }
 
 
