@@ -1,4 +1,5 @@
 import errno
+import functools
 import os
 import random
 import shutil
@@ -70,8 +71,9 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, name):
 
 def launch(*arguments):
     call = [sys.executable, "-m", "deeprl.train", *map(str, arguments)]
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background shells ignore it
     return subprocess.Popen(
-        call, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        call, env=ENVIRONMENT, stdout=subprocess.DEVNULL, preexec_fn=heed, stderr=subprocess.PIPE, text=True
     )
 
 
