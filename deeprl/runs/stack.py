@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,8 +51,8 @@ class Host:
     def __init__(self, plan: Plan, algo: Any, shards: Sequence[Sequence[grid.Run]], spare: int) -> None:
         self.shards = [Shard(plan, algo, runs, spare) for runs in shards]
 
-    def call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
-        return [getattr(shard, method)(*given) for shard, given in zip(self.shards, arguments)]
+    def call(self, by_shard: Mapping[str, Sequence[tuple]], method: str) -> list[Any]:
+        return [getattr(shard, method)(*given) for shard, given in zip(self.shards, by_shard["arguments"])]
 
     def close(self) -> None:
         for shard in reversed(self.shards):
@@ -67,20 +66,17 @@ class Stack:
         self, plan: Plan, algo: Any, runs: Sequence[grid.Run], shards: int, cores: int, cleanup: ExitStack
     ) -> None:
         self.slices = workers.shares(len(runs), shards if plan.device == "cpu" else 1)
-        self.hosted = workers.shares(len(self.slices), cores)
-        spare, aside = max(0, cores // len(self.slices) - 1), len(self.hosted) > 1
-        self.workers = [
-            workers.start(
-                cleanup, partial(Host, plan, algo, [runs[s] for s in self.slices[part]], spare), aside
-            )
-            for part in self.hosted
-        ]
+        count = len(self.slices)
+        spare = max(0, cores // count - 1)
+
+        def host(part: slice) -> Host:
+            return Host(plan, algo, [runs[s] for s in self.slices[part]], spare)
+
+        self.team = workers.Team(cleanup, host, count, cores, aside=min(cores, count) > 1)
 
     def _each(self, method: str, arguments: Sequence[tuple]) -> Callable[[], list[Any]]:
-        results = [
-            worker.submit("call", method, arguments[part]) for worker, part in zip(self.workers, self.hosted)
-        ]
-        return lambda: [value for result in results for value in result()]
+        results = self.team.submit("call", {"arguments": arguments}, method)
+        return lambda: [value for values in results() for value in values]
 
     def _everywhere(self, method: str, *arguments: Any) -> Callable[[], list[Any]]:
         return self._each(method, [arguments] * len(self.slices))
