@@ -36,7 +36,7 @@ def run(
 
     Write the key `algo.critic.lr` as `algo__critic__lr=0.01` or `**{"algo.critic.lr": 0.01}`.
     """
-    from deeprl.config.launch import from_python
+    from deeprl.training.launch import from_python
 
     given = {name.replace("__", "."): value for name, value in overrides.items()}
     given |= {

@@ -63,20 +63,20 @@ def main() -> None:
 
     job = read_job(args.directory)
     if args.data:
-        from deeprl.config.log_plans import assess_on_log
+        from deeprl.evaluation.assessment import assess_on_log
 
         result = assess_on_log(job, SavedPolicy(args.directory, args.run or 0), args.data, args.discount)
         print(json.dumps(result) if args.json else _offline_table(result))
         return
 
     if args.video:
-        from deeprl.config import filming
+        from deeprl.evaluation import video
 
-        filming.record(job, SavedPolicy(args.directory, args.run or 0), args.video, args.episodes or 3)
+        video.record(job, SavedPolicy(args.directory, args.run or 0), args.video, args.episodes or 3)
         print(f"Wrote {args.video}")
         return
 
-    from deeprl.config import scoring
+    from deeprl.evaluation import scoring
 
     results = scoring.scores(job, args.directory, args.run, args.episodes or 100)
     names = list(next(iter(results.values())))

@@ -204,7 +204,7 @@ class Tabular(Algo, tag="tabular"):
     bound: Positive | None = None
 
 
-class Log(Base):
+class Logging(Base):
     every: Count | None
     points: Count
     episodes: Count
@@ -225,4 +225,4 @@ class Job(Base):
     steps: Count
     device: Literal["auto", "cpu", "cuda"]
     workers: Count | None
-    log: Log
+    log: Logging

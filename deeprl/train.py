@@ -2,7 +2,8 @@
 
 from omegaconf import DictConfig
 
-from deeprl.config import cli, launch
+from deeprl.config import cli
+from deeprl.training import launch
 
 
 def main(config: DictConfig) -> float:

@@ -248,7 +248,7 @@ def logs() -> Iterator[Row]:
             size = "f'{log.rows.nbytes / 1e9:.2f} GB of float32'"
             yield (
                 f"reading `{path}`",
-                *statement("from deeprl.data.logs import read_log", f"log = read_log({path!r})", size),
+                *statement("from deeprl.datasets.logs import read_log", f"log = read_log({path!r})", size),
             )
         yield "Polars' own `read_csv`", *statement("import polars", f"polars.read_csv('{name}.csv')")
     for path in ("Reacher50000.csv", "1e6.csv", "1e7.parquet"):

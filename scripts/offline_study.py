@@ -11,20 +11,21 @@ import torch
 from common import finished, job, scores, spread, table
 from controllers import RULES
 
-from deeprl.config import compose, objects
-from deeprl.config.collecting import collect_log
-from deeprl.config.log_plans import assess_on_log
-from deeprl.data import log_files, samplers
-from deeprl.data.logger import logged
-from deeprl.data.spaces import Codec
-from deeprl.data.task import Task
+from deeprl.config import compose
+from deeprl.datasets import log_files
+from deeprl.datasets.collecting import collect_log
+from deeprl.datasets.logger import logged
+from deeprl.envs import building, samplers
+from deeprl.envs.spaces import Codec
+from deeprl.envs.task import Task
+from deeprl.evaluation.assessment import assess_on_log
+from deeprl.evaluation.episodes import Episodes
+from deeprl.evaluation.estimators import Steps, assess, returns_to_go
+from deeprl.evaluation.tabular_fit import Moves, tabular_fit
 from deeprl.finite import problems
 from deeprl.finite.envs import FiniteEnv
 from deeprl.nn.distributions import Normal
-from deeprl.offline.estimators import Steps, assess, returns_to_go
-from deeprl.offline.tabular_fit import Moves, tabular_fit
 from deeprl.runs.directory import read_job
-from deeprl.runs.episodes import Episodes
 from deeprl.runs.policy import SavedPolicy
 
 NOISE = {
@@ -117,7 +118,7 @@ def rescaled(act: Callable[..., np.ndarray], own: Codec, task: Task) -> Callable
 
 def narrow(out: Path, env: str, kind: str, noise: float, seeds: range) -> list[Any]:
     """Each seed has its own log, from one controller with noise."""
-    task = objects.task(job(f"env={env}").env, objects.Functions())
+    task = building.task(job(f"env={env}").env, building.Functions())
     clean = controller(out, env, kind)
     noisy = samplers.sampler(lambda obs: Normal(torch.from_numpy(clean(obs.numpy())), torch.tensor(noise)))
     episodes = Episodes.benchmark(task, noisy, task.time_limit, 1, EPISODES[env])

@@ -11,8 +11,9 @@ import torch
 from gymnasium import spaces
 
 from deeprl.agents.weightings import Interest
-from deeprl.config import compose, launch
+from deeprl.config import compose
 from deeprl.runs import storage
+from deeprl.training import launch
 
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
@@ -47,11 +48,12 @@ def checkpoint(results):
 
 def restored_agent(results):
     """The trained agent of a one-run job, and the scale of its rewards."""
-    from deeprl.config import neural_plans, objects
+    from deeprl.envs import building
     from deeprl.runs.directory import read_job
+    from deeprl.training import neural_plans
 
     saved = read_job(results.directory)
-    plan = neural_plans.neural_plan(saved, saved.algo, objects.Functions())
+    plan = neural_plans.neural_plan(saved, saved.algo, building.Functions())
     learner = plan.make(saved.algo, [saved.seed], 0)
     learner.restore(checkpoint(results), saved.steps)
     learner.close()

@@ -9,13 +9,13 @@ from torch import Tensor
 from deeprl import settings
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import ActionValue, StateValue, policy_action
-from deeprl.agents.estimator import total
+from deeprl.agents.estimator import sum_over_runs
 from deeprl.agents.regularizers import Bonus, supported
 from deeprl.agents.weightings import Emphasis, Interest, ratio
-from deeprl.data.replay import Batch
 from deeprl.nn.actor import Spec
 from deeprl.nn.distributions import Distribution
 from deeprl.nn.optim import clip_jointly, gradients
+from deeprl.nn.replay import Batch
 
 
 class ActorCritic(Agent):
@@ -97,7 +97,7 @@ class ActorCritic(Agent):
             error = self.critic.td_error(batch, self._discount(batch), self.state_values(batch.obs))
             gain = rho.clamp(max=self.config.critic.max_actor_rho) * error * pi.log_prob(batch.action)
         objective = self.bonus.add_to(weight * gain, pi)
-        self.actor_optimizer.minimize(-total(objective))
+        self.actor_optimizer.minimize(-sum_over_runs(objective))
         return {"loss/actor": objective.detach(), "rho": rho, "emphasis": emphasis}
 
     @torch.no_grad()

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from deeprl import settings
 from deeprl.agents.estimator import Estimator
-from deeprl.data.replay import Batch
 from deeprl.nn.actor import Actor, Spec
 from deeprl.nn.optim import Optimizer
+from deeprl.nn.replay import Batch
 
 # Raw (runs, ...) samples of the last update, by name. They are reduced only when logged.
 Samples = dict[str, Tensor]

@@ -8,10 +8,10 @@ from torch import Tensor
 from deeprl import rules, settings
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import StateValue
-from deeprl.agents.estimator import total
-from deeprl.data.replay import Batch
+from deeprl.agents.estimator import sum_over_runs
 from deeprl.nn.actor import Spec
 from deeprl.nn.optim import gradients
+from deeprl.nn.replay import Batch
 
 
 class BoundedActorCritic(Agent):
@@ -31,7 +31,7 @@ class BoundedActorCritic(Agent):
             critic_loss, error = self.critic.learn(batch, self.spec.discount * (1 - batch.terminated), greedy)
             gap = rules.bounded_actor(error, preference.detach())
             actor_grad, critic_grad = gradients(
-                critic_loss - total(gap * preference), [self.actor.net, self.critic.net]
+                critic_loss - sum_over_runs(gap * preference), [self.actor.net, self.critic.net]
             )
             self.actor_optimizer.step(actor_grad)
             self.critic.step(critic_grad)

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from deeprl import rules, settings
 from deeprl.agents.estimator import Estimator
-from deeprl.data.replay import Batch
 from deeprl.nn.actor import Spec, View
 from deeprl.nn.distributions import Categorical, Distribution
 from deeprl.nn.layers import MLP, per_run
+from deeprl.nn.replay import Batch
 
 
 class ActionValue(Estimator):

@@ -11,7 +11,7 @@ from deeprl.nn.layers import MLP, per_run
 from deeprl.nn.optim import Optimizer
 
 
-def total(values: Tensor) -> Tensor:
+def sum_over_runs(values: Tensor) -> Tensor:
     """The mean over the batch, summed over runs, so that a run's gradient ignores its neighbours."""
     return values.sum() / values.shape[1]
 
@@ -48,10 +48,10 @@ class Estimator:
     ) -> Tensor:
         """A surrogate whose gradient is the rule's step: each prediction times its coefficient."""
         if h is None:
-            return -total(error * fitted)
+            return -sum_over_runs(error * fitted)
         on_fitted, on_bootstrapped, on_h = self.rule(error, h.detach(), carry)
         on_h = on_h - self.h_penalty * h.detach()
-        return -total(on_fitted * fitted + on_bootstrapped * bootstrapped + on_h * h)
+        return -sum_over_runs(on_fitted * fitted + on_bootstrapped * bootstrapped + on_h * h)
 
     def step(self, grad: Tensor) -> None:
         self.optimizer.step(grad if self.ridge is None else grad.addcmul_(self.ridge, self.net.flat))

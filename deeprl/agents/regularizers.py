@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from deeprl.agents.critics import ActionValue
-from deeprl.data.replay import Batch
 from deeprl.nn.actor import Actor
 from deeprl.nn.distributions import Categorical, Distribution, Normal
 from deeprl.nn.layers import per_run
+from deeprl.nn.replay import Batch
 
 TRUSTED_GAP = 0.2  # g₀, in units of the scaled rewards
 

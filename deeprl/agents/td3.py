@@ -9,11 +9,11 @@ from torch.special import ndtri
 from deeprl import settings
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import ActionValue
-from deeprl.agents.estimator import total
+from deeprl.agents.estimator import sum_over_runs
 from deeprl.agents.regularizers import Bonus, supported
-from deeprl.data.replay import Batch
 from deeprl.nn.actor import Spec
 from deeprl.nn.optim import gradients
+from deeprl.nn.replay import Batch
 
 
 class TD3(Agent):
@@ -40,7 +40,7 @@ class TD3(Agent):
         pi = self.actor(batch.obs)
         gain = supported(critic.q(batch.obs, pi.greedy())[:, 0], pi, batch, critic, config.actor.trust)
         objective = self.bonus.add_to(batch.interest * gain, pi)
-        self.actor_optimizer.minimize(-total(objective))
+        self.actor_optimizer.minimize(-sum_over_runs(objective))
         self.target_actor.flat.lerp_(self.actor.net.flat, critic.target_rate[:: critic.copies])
         return {"loss/critic": error, "loss/actor": objective.detach()}
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from deeprl import settings
 from deeprl.agents.base import Agent, Samples
-from deeprl.data.replay import Replay
 from deeprl.nn.capture import captured
 from deeprl.nn.optim import step_size
+from deeprl.nn.replay import Replay
 from deeprl.seeding import generator
 
 BLOCK = 32  # updates whose inputs are drawn, and sent to the device, together

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from deeprl import rules, settings
 from deeprl.agents.estimator import Estimator
-from deeprl.data.replay import Batch
 from deeprl.nn.actor import Actor, View
 from deeprl.nn.distributions import Distribution
 from deeprl.nn.layers import MLP, per_run
+from deeprl.nn.replay import Batch
 
 MAX_LOG_RHO = 15.0  # keeps float32 finite where the behaviour policy has next to no density
 

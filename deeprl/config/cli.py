@@ -11,8 +11,9 @@ import yaml
 from omegaconf import DictConfig
 
 from deeprl.command import as_command
-from deeprl.config import compose, launch
-from deeprl.config.objects import Functions
+from deeprl.config import compose
+from deeprl.envs.building import Functions
+from deeprl.training import launch
 
 TRAIN_HELP = """\
 usage: python -m deeprl.train [group=choice ...] [key=value ...] [-m]
@@ -84,6 +85,6 @@ def train(main: Callable[[DictConfig], float]) -> None:
 def collect() -> None:
     _help_if_asked(COLLECT_HELP, ("env", "behavior"))
     with as_command():
-        from deeprl.config.collecting import collect_log
+        from deeprl.datasets.collecting import collect_log
 
         print(collect_log(compose.resolved(compose.compose("collect", sys.argv[1:]))))

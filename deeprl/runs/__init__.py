@@ -1,1 +1,1 @@
-"""The one training loop, and what it trains, scores, logs and saves."""
+"""Run directories: their files and formats, and the agents and policies saved in them."""

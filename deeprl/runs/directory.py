@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from deeprl.errors import UserError
-from deeprl.runs import machine
+from deeprl.parallel import machine
 from deeprl.settings import Job
 
 CONFIG = "config.yaml"

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from deeprl import settings
-from deeprl.data.spaces import Codec
+from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
 from deeprl.runs import storage
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from deeprl.nn.actor import Actor
 
 
-Saved = tuple[dict[str, np.ndarray], dict[str, Any]]  # every run's arrays, and the facts
+Saved = tuple[dict[str, np.ndarray], dict[str, Any]]  # every run's arrays, and the metadata
 
 
 def load(directory: str | Path) -> Saved:
@@ -34,15 +34,15 @@ class SavedPolicy:
     """
 
     def __init__(self, directory: str | Path, run: int = 0, saved: Saved | None = None) -> None:
-        arrays, self.facts = saved or load(directory)
-        failures = self.facts["failures"]
+        arrays, self.metadata = saved or load(directory)
+        failures = self.metadata["failures"]
         if not 0 <= run < len(failures):
             raise UserError(f"{directory} has runs 0 to {len(failures) - 1}, and no run {run}")
         if failures[run] is not None:
             raise UserError(
                 f"run {run} of {directory} diverged by step {failures[run][0]}: {failures[run][1]}"
             )
-        self.codec = Codec.from_json(self.facts["spaces"])
+        self.codec = Codec.from_json(self.metadata["spaces"])
         self.table = arrays["table"][run] if "table" in arrays else None
         self.actor = (
             None if "table" in arrays else self._actor({k: a[run : run + 1] for k, a in arrays.items()})
@@ -50,7 +50,7 @@ class SavedPolicy:
 
     @cached_property
     def _states(self) -> dict[str, int]:
-        return {name: k for k, name in enumerate(self.facts.get("states", ()))}
+        return {name: k for k, name in enumerate(self.metadata.get("states", ()))}
 
     def _actor(self, arrays: dict[str, np.ndarray]) -> "Actor":
         import torch
@@ -61,7 +61,7 @@ class SavedPolicy:
         spec = Spec(
             self.codec.observations, self.codec.actions, self.codec.discrete, 0.0, actor_features=features
         )
-        actor = Actor(msgspec.convert(self.facts["actor"], settings.Actor), spec, [0])
+        actor = Actor(msgspec.convert(self.metadata["actor"], settings.Actor), spec, [0])
         if not np.isfinite(arrays["weights"]).all():
             raise UserError("this run had diverged when it was saved")
         actor.load(arrays)
@@ -74,7 +74,7 @@ class SavedPolicy:
             if named and observation not in self._states:
                 raise UserError(f"the MDP has no state named {observation!r}")
             action = int(self.table[self._states[observation] if named else codec.state(observation)])
-            return None if action < 0 else self.facts["actions"][action] if named else action + codec.start
+            return None if action < 0 else self.metadata["actions"][action] if named else action + codec.start
         assert self.actor is not None
         flat = codec.flatten(observation).astype(np.float32)
         if flat.size != codec.observations or not np.isfinite(flat).all():

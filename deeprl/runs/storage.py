@@ -33,11 +33,11 @@ def write_atomically(path: Path, data: bytes, keep_as: Path | None = None) -> No
 
 
 def save(
-    path: Path, arrays: Mapping[str, np.ndarray], facts: dict[str, Any], keep_as: Path | None = None
+    path: Path, arrays: Mapping[str, np.ndarray], metadata: dict[str, Any], keep_as: Path | None = None
 ) -> None:
-    metadata = {"format": str(FORMAT), "facts": json.dumps(facts)}
+    header = {"format": str(FORMAT), "facts": json.dumps(metadata)}
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    write_atomically(path, safetensors.numpy.save(contiguous, metadata), keep_as)
+    write_atomically(path, safetensors.numpy.save(contiguous, header), keep_as)
 
 
 def load(path: Path, remedy: str = "") -> tuple[dict[str, np.ndarray], dict[str, Any]]:

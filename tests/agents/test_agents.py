@@ -9,11 +9,11 @@ import deeprl
 from deeprl.agents.actor_critic import ActorCritic
 from deeprl.agents.updates import Updater
 from deeprl.agents.weightings import Emphasis, FollowOn
-from deeprl.data.layout import Layout
-from deeprl.data.replay import Replay
+from deeprl.envs.layout import Layout
 from deeprl.finite import problems
 from deeprl.nn.actor import Actor, Spec
 from deeprl.nn.optim import gradients
+from deeprl.nn.replay import Replay
 from deeprl.streaming.linear import LinearLearner
 
 SHORT = {"steps": 1400, "algo__warmup": 1000}

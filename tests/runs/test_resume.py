@@ -17,8 +17,9 @@ from helpers import ENVIRONMENT, ROOT, csv_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import deeprl
-from deeprl.runs import machine, storage
-from deeprl.runs.loop import Training
+from deeprl.parallel import machine
+from deeprl.runs import storage
+from deeprl.training.loop import Training
 
 QUICK = {"log.episodes": 2, "log.final_episodes": 2, "log.progress": False, "log.checkpoint_seconds": 0}
 NEURAL = {"steps": 1500, "algo.warmup": 300, "runs": 2, "log.points": 10}

@@ -1,1 +1,0 @@
-"""Spaces, simulators, behaviour policies, collection, replay and logs."""

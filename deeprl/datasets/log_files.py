@@ -1,0 +1,111 @@
+"""Log files as blocks of named columns: CSV, Parquet, `.npz` and Minari. And writing the first three."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from deeprl.envs.spaces import Codec
+from deeprl.errors import UserError, needs_extra
+from deeprl.tables import BLOCK, Header, Table, normal, read_arrays, read_table
+
+MAX_BYTES = 20_000_000_000
+_MINARI_PROPENSITIES = {"log_prob": "log_prob", "action_log_probs": "log_prob", "prob": "prob"}
+
+
+def _columns(arrays: Mapping[str, np.ndarray], path: Path) -> tuple[dict[str, np.ndarray], int]:
+    """Views, and their length. An (N, k) array called `obs` becomes the columns obs_0 to obs_k−1."""
+    lengths = {name: len(array) for name, array in arrays.items() if array.ndim}
+    if len(set(lengths.values())) != 1 or not any(lengths.values()):
+        raise UserError(f"the arrays of {path} must have one length, above 0; they have {lengths}")
+    columns: dict[str, np.ndarray] = {}
+    for name, length in lengths.items():
+        matrix = arrays[name].reshape(length, -1)
+        vector = matrix.shape[1] > 1 or (arrays[name].ndim > 1 and re.match("obs|next|action", name))
+        columns |= {normal(name) + (f"_{k}" if vector else ""): column for k, column in enumerate(matrix.T)}
+    return columns, length
+
+
+def is_minari(path: str) -> bool:
+    return Path(path).is_dir() or (not Path(path).exists() and bool(re.search(r"-v\d+$", path)))
+
+
+def open_minari(path: str) -> Any:
+    with needs_extra("minari"):
+        import minari
+    try:
+        if not Path(path).is_dir():
+            return minari.load_dataset(path)
+        return minari.MinariDataset(Path(path, "data") if Path(path, "data").is_dir() else path)
+    except (ValueError, FileNotFoundError) as error:
+        raise UserError(f"{path} is not a Minari dataset on this machine: {error}") from None
+
+
+def own_observations(codec: Codec, observations: Any) -> np.ndarray:
+    """(N, ·) observations as a log holds them: a Discrete one as its number, any other flattened."""
+    if isinstance(observations, dict):
+        space: Any = codec.observation_space
+        observations = tuple(observations[key] for key in space)
+    if not isinstance(observations, tuple):
+        return np.reshape(observations, (len(observations), -1))
+    parts: Any = getattr(codec.observation_space, "spaces", ())
+    flat = []
+    for part, values in zip(parts.values() if isinstance(parts, dict) else parts, observations):
+        inner = Codec(part, codec.action_space)
+        flat.append(inner.from_log(own_observations(inner, values)))
+    return np.hstack(flat)
+
+
+def _minari_arrays(dataset: Any) -> dict[str, np.ndarray]:
+    codec = Codec(dataset.observation_space, dataset.action_space)
+    episodes: list[dict[str, np.ndarray]] = []
+    for episode in dataset.iterate_episodes():
+        steps, obs = len(episode.rewards), own_observations(codec, episode.observations)
+        arrays = {
+            "obs": obs[:-1],
+            "action": np.reshape(episode.actions, (steps, -1)),
+            "reward": episode.rewards,
+            "next_obs": obs[1:],
+            "terminated": episode.terminations,
+            "truncated": episode.truncations,
+            "episode": np.full(steps, episode.id),
+        }
+        for key in _MINARI_PROPENSITIES.keys() & (episode.infos or {}).keys():
+            values = np.ravel(episode.infos[key])
+            if len(values) not in (steps, steps + 1):
+                raise UserError(f"episode {episode.id} has {steps} steps, but {len(values)} values of {key}")
+            arrays[_MINARI_PROPENSITIES[key]] = values[-steps:]  # with one more, the first is the reset's
+        if episodes and arrays.keys() != episodes[0].keys():
+            raise UserError(f"episode {episode.id} differs from the first in whether it has propensities")
+        episodes.append(arrays)
+    if not episodes:
+        raise UserError("the Minari dataset has no episodes")
+    return {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
+
+
+def blocks(path: str, is_header: Header, expected: str) -> Iterator[Table]:
+    file = Path(path)
+    if not is_minari(path) and file.suffix.lower() != ".npz":
+        yield from read_table(file, is_header, expected, MAX_BYTES)
+        return
+    arrays = _minari_arrays(open_minari(path)) if is_minari(path) else read_arrays(file, MAX_BYTES)
+    columns, length = _columns(arrays, file)
+    if not is_header(list(columns)):
+        raise UserError(f"{path} needs the arrays {expected}")
+    for begin in range(0, length, BLOCK):
+        frame = pl.DataFrame({name: column[begin : begin + BLOCK] for name, column in columns.items()})
+        yield Table(file, frame, begin + 1 + np.arange(len(frame)), length)
+
+
+def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        if path.suffix.lower() == ".npz":
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+        else:
+            frame = pl.DataFrame(_columns(arrays, path)[0])
+            (frame.write_csv if path.suffix.lower() == ".csv" else frame.write_parquet)(file)
+    partial.replace(path)

@@ -1,0 +1,1 @@
+"""Environments: spaces, the checked adapter, fast simulators, behaviour policies and collection."""

@@ -1,0 +1,59 @@
+"""A row of environments, stepped together. Nothing resets by itself, so no reset is ever a transition."""
+
+import pkgutil
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy import ndarray
+
+from deeprl.envs.task import Task
+from deeprl.errors import UserError
+
+# Faster equivalents of Gymnasium's simulators, by id. They are imported only when used.
+FAST = {f"Reacher-v{version}": "deeprl.envs.reacher:Reachers" for version in (4, 5)} | {
+    f"{name}-v5": "deeprl.envs.locomotion:Walkers"
+    for name in ("HalfCheetah", "Hopper", "Walker2d", "Swimmer")
+}
+
+
+class Simulators(Protocol):
+    """`obs` holds each one's current flat observation; `step` returns rewards and the two end flags."""
+
+    obs: ndarray
+
+    def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> None: ...
+    def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]: ...
+    def close(self) -> None: ...
+
+
+class GymSimulators:
+    def __init__(self, task: Task, count: int) -> None:
+        self.codec = task.codec
+        self.envs = [task.make() for _ in range(count)]
+        if any(env.unwrapped is task.example.unwrapped for env in self.envs):
+            raise UserError("the environment factory must make a new environment each time it is called")
+        self.obs = np.zeros((count, self.codec.observations), np.float32)
+
+    def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        for n, k in enumerate(which):
+            self.obs[k] = self.codec.flatten(self.envs[k].reset(seed=None if seeds is None else seeds[n])[0])
+
+    def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+        own = self.codec.to_env(actions)
+        chosen = own.tolist() if self.codec.discrete else own
+        reward, (terminated, truncated) = np.zeros(len(own)), np.zeros((2, len(own)), bool)
+        envs, obs, flatten = self.envs, self.obs, None if self.codec.is_flat else self.codec.flatten
+        for k in active.nonzero()[0].tolist():
+            observation, gain, terminated[k], truncated[k], _ = envs[k].step(chosen[k])
+            obs[k] = flatten(observation) if flatten else observation
+            reward[k] = gain if isinstance(gain, float) else np.asarray(gain).item()
+        return reward, terminated, truncated
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+def simulators(task: Task, count: int) -> Simulators:
+    return (pkgutil.resolve_name(FAST[task.fast]) if task.fast else GymSimulators)(task, count)

@@ -1,0 +1,1 @@
+"""Scoring a policy: by episodes, exactly, or from a log; and video."""

@@ -1,0 +1,45 @@
+"""A saved policy's episodes as a video."""
+
+from pathlib import Path
+
+import imageio.v2 as imageio
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+
+from deeprl.envs.task import gym_factory
+from deeprl.errors import UserError, needs_extra
+from deeprl.evaluation.episodes import BENCHMARK_SEED, episode_limit
+from deeprl.evaluation.scoring import simulated_task
+from deeprl.runs.policy import SavedPolicy
+from deeprl.settings import Job
+
+OSMESA = "without a display, MuJoCo needs OSMesa (Debian: apt-get install libosmesa6)"
+
+
+def record(job: Job, policy: SavedPolicy, path: Path, episodes: int) -> None:
+    if job.env.kind not in ("gym", "log"):
+        raise UserError(f"env={job.env.name} has nothing to film")
+    if path.suffix.lower() == ".mp4":
+        with needs_extra("video"):
+            import imageio_ffmpeg  # noqa: F401
+    limit = episode_limit(simulated_task(job))
+    try:
+        with gym_factory(job.env, render_mode="rgb_array")() as env:
+            fps = env.metadata.get("render_fps", 30)
+            timing = (
+                {"duration": 1000 / fps, "loop": 0}
+                if path.suffix.lower() == ".gif"
+                else {"fps": fps, "macro_block_size": 2}
+            )
+            with imageio.get_writer(path, mode="I", **timing) as video:
+                for episode in range(episodes):
+                    obs = env.reset(seed=BENCHMARK_SEED + episode)[0]
+                    for _ in range(limit):
+                        video.append_data(np.asarray(env.render()))
+                        obs, _, terminated, truncated, _ = env.step(policy(obs))
+                        if terminated or truncated:
+                            break
+    except DependencyNotInstalled:
+        raise UserError(f"{job.env.id} needs a renderer: install deeprl with its [video] extra") from None
+    except (ImportError, AttributeError, RuntimeError, ValueError) as error:
+        raise UserError(f"cannot render {job.env.id} ({error}): {OSMESA}") from None

@@ -1,0 +1,1 @@
+"""Using several cores: claiming them, the worker pool, and stop signals."""

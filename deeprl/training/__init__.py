@@ -1,0 +1,1 @@
+"""The training loop, and what connects each kind of learner to it."""

@@ -1,0 +1,83 @@
+"""`summary.json`, and the table that ends a run."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deeprl.runs import storage
+from deeprl.settings import Job
+from deeprl.text import aligned
+from deeprl.training import grid
+from deeprl.training.learner import Outcome, Plan
+from deeprl.training.logbook import Logbook
+
+SHOWN_SETTINGS, SHOWN_FAILURES = 20, 5
+
+
+def _groups(runs: Sequence[dict[str, Any]], seeds: int) -> list[Sequence[dict[str, Any]]]:
+    return [runs[k : k + seeds] for k in range(0, len(runs), seeds)]
+
+
+def _finished(group: Sequence[dict[str, Any]], metric: str) -> list[float]:
+    return [
+        run["metrics"][metric] for run in group if run["status"] == "finished" and metric in run["metrics"]
+    ]
+
+
+def summarize(job: Job, plan: Plan, logbook: Logbook, outcome: Outcome, step: int) -> dict[str, Any]:
+    """The best setting has the fewest diverged runs, and then the best mean score."""
+    runs: list[dict[str, Any]] = []
+    for k, (run, failure) in enumerate(zip(logbook.runs, logbook.failures)):
+        metrics = {
+            name: float(values[k]) for name, values in logbook.last.items() if math.isfinite(values[k])
+        }
+        runs.append({"seed": run.seed, "params": run.params, "status": "finished", "metrics": metrics})
+        if failure is None:
+            runs[-1] |= {name: values[k].tolist() for name, values in outcome.details.items()}
+        else:
+            runs[-1] |= {"status": "diverged", "failure": failure._asdict()}
+    scored = [
+        (group, scores) for group in _groups(runs, job.runs) if (scores := _finished(group, plan.score))
+    ]
+    best = None
+    if scored:
+        group, scores = max(scored, key=lambda x: (len(x[1]), np.mean(x[1]) * (1 if plan.maximize else -1)))
+        best = {"params": group[0]["params"], "metric": plan.score, "value": float(np.mean(scores))}
+    metadata = {"format": storage.FORMAT, "steps": step, "curve": plan.curve, "best": best}
+    return metadata | {"references": outcome.references, "notes": plan.notes, **plan.metadata, "runs": runs}
+
+
+def _cell(values: Sequence[float]) -> str:
+    if not values:
+        return "-"
+    return f"{np.mean(values):.5g}" + (f" ± {np.std(values, ddof=1):.2g}" if len(values) > 1 else "")
+
+
+def table(job: Job, plan: Plan, summary: dict[str, Any], directory: Path) -> str:
+    groups, best = _groups(summary["runs"], job.runs), summary["best"]
+    seeds = f"{job.runs} seeds, mean ± deviation" if job.runs > 1 else f"seed {job.seed}"
+    rows = [[f"{job.env.id or job.env.name}, {summary['steps']:,} steps, {seeds}", *plan.columns]]
+    for k, group in enumerate(groups):
+        chosen = len(groups) > 1 and best is not None and group[0]["params"] == best["params"]
+        if k < SHOWN_SETTINGS or chosen:
+            name = f"{job.algo.name} {grid.label(group[0]['params'])}{' (best)' * chosen}"
+            rows.append([name, *(_cell(_finished(group, column)) for column in plan.columns)])
+    for name, scores in summary["references"].items():
+        rows.append([name, *(_cell([scores[column]] if column in scores else []) for column in plan.columns)])
+    lines = [aligned(rows), *plan.notes]
+    failed = [(k, run) for k, run in enumerate(summary["runs"]) if run["status"] != "finished"]
+    if failed:
+        lines.append(f"{len(failed)} of {len(summary['runs'])} runs diverged, and are left out of the table:")
+    for k, run in failed[:SHOWN_FAILURES]:
+        lines.append(
+            f"  run {k} (seed {run['seed']}), by step {run['failure']['step']:,}: {run['failure']['reason']}"
+        )
+    if plan.describe is not None and best is not None:
+        shown = next(
+            r for r in summary["runs"] if r["params"] == best["params"] and r["status"] == "finished"
+        )
+        lines += ["", plan.describe(shown, directory)]
+    return "\n".join([*lines, f"Run directory: {directory}"])
