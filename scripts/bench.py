@@ -17,7 +17,7 @@ from common import job, table
 from timing import Timing, command, seconds_per_step, statement, timed
 
 from deeprl.config import compose
-from deeprl.finite import operations, problems
+from deeprl.finite import gosavi, problems
 from deeprl.streaming.linear import LinearLearner
 from deeprl.streaming.tabular import TabularLearner
 from deeprl.streaming.world import world_of
@@ -128,7 +128,7 @@ def learning_alone(what: str, advance: Callable[[int, int], None], runs: int, st
 
 def streaming() -> Iterator[Row]:
     gem = LinearLearner(job("algo=gem env=Baird").algo, problems.baird(), range(30))
-    mdp = operations.gosavi().mdp
+    mdp = gosavi.gosavi().mdp
     yield learning_alone("GEM", lambda _, end: gem.advance(end), 30, 1_000_000)
     for recipe in ("paper", "default"):
         learner = TabularLearner(

@@ -1,6 +1,6 @@
 name: Airline
 kind: mdp
-target: deeprl.finite.operations:airline
-baselines: deeprl.finite.operations:airline_baselines
+target: deeprl.finite.airline:airline
+baselines: deeprl.finite.airline:airline_baselines
 seats: 40
 periods: 120

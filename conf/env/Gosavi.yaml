@@ -1,5 +1,5 @@
 name: Gosavi
 kind: problem
-target: deeprl.finite.operations:gosavi
+target: deeprl.finite.gosavi:gosavi
 discount: 0.8
 interest: null

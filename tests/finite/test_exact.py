@@ -4,7 +4,7 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deeprl.finite import exact, operations, optimal, problems
+from deeprl.finite import airline, exact, gosavi, optimal, problems
 from deeprl.finite.envs import FiniteEnv
 
 random_problems = st.builds(
@@ -105,10 +105,10 @@ def test_both_iterations_beat_every_policy(p):
 
 
 def test_gosavi():
-    best = optimal.policy_iteration(operations.gosavi().mdp)
+    best = optimal.policy_iteration(gosavi.gosavi().mdp)
     assert best.policy.tolist() == [1, 0]
     assert best.values == pytest.approx([384.3333, 432.6667], abs=1e-4)
-    smdp = operations.gosavi_smdp()
+    smdp = gosavi.gosavi_smdp()
     gains = [optimal.evaluate(smdp, np.array(policy))[1] for policy in ([0, 0], [0, 1], [1, 0], [1, 1])]
     assert gains == pytest.approx([0.1564, 2.1045, 0.1796, 0.2685], abs=1e-4)
     assert optimal.policy_iteration(smdp).policy.tolist() == [0, 1]
@@ -116,15 +116,15 @@ def test_gosavi():
 
 def test_airline():
     means, deviations = [31.2, 10.9, 14.8, 19.9, 26.9, 36.3], np.array([11.2, 6.6, 7.7, 8.9, 10.4, 12])
-    assert operations.emsr_b([1200, 1000, 800, 600, 400, 200], means, deviations**2).tolist() == [
+    assert airline.emsr_b([1200, 1000, 800, 600, 400, 200], means, deviations**2).tolist() == [
         20,
         35,
         54,
         80,
         117,
     ]
-    mdp = operations.airline()
-    policies = [*operations.airline_baselines().values(), optimal.policy_iteration(mdp).policy]
+    mdp = airline.airline()
+    policies = [*airline.airline_baselines().values(), optimal.policy_iteration(mdp).policy]
     revenues = [optimal.score(mdp, *optimal.evaluate(mdp, policy)) for policy in policies]
     assert revenues == pytest.approx([14_612, 25_136, 28_313, 28_608], abs=1)
 
@@ -133,7 +133,7 @@ def test_airline():
 @pytest.mark.parametrize(
     "make",
     [problems.baird, problems.fork, problems.continuous_fork, problems.collision, problems.random_problem]
-    + [operations.gosavi, operations.gosavi_smdp, operations.airline],
+    + [gosavi.gosavi, gosavi.gosavi_smdp, airline.airline],
 )
 def test_problems_are_gymnasium_environments(make):
     check_env(FiniteEnv(make()), skip_render_check=True)
