@@ -158,7 +158,9 @@ class MDP:
 
     @cached_property
     def mean_reward(self) -> np.ndarray:
-        return self.mean(self.reward)
+        """(S, A). A fair bet is worth exactly 0, since an endless sum would magnify its rounding."""
+        mean = self.mean(self.reward)
+        return np.where(abs(mean) < 1e-14 * self.mean(abs(self.reward)), 0.0, mean)
 
     def kernel(self, weight: ArrayLike) -> sparse.csr_array:
         """(S·A, S): p(s' | s, a) times a weight for each edge."""
