@@ -16,13 +16,22 @@ def main() -> None:
     parser.add_argument("--minimize", action="store_true", help="the rewards are costs")
     parser.add_argument("--method", choices=("policy", "value"), default="policy", help="which iteration")
     parser.add_argument("--out", type=Path, help="write every state's action and value to this CSV")
+    parser.add_argument(
+        "--terminal", nargs="+", action="extend", metavar="NAME", help="states that are meant to have no row"
+    )
+    parser.add_argument("--p-layout", metavar="AXES", help="of an .npz's P: ASS, SAS or SSA")
+    parser.add_argument("--r-layout", metavar="AXES", help="of its R: SA, AS, or one of P's")
+    parser.add_argument("--t-layout", metavar="AXES", help="of its T: as for R")
     args = parser.parse_args()
 
     from deeprl.finite import files, listing, optimal
 
     if args.out and args.out.exists() and args.out.samefile(args.file):
         raise UserError("--out names the input file")
-    mdp = files.read_mdp(args.file, args.discount, args.average, args.minimize)
+    layouts = args.p_layout, args.r_layout, args.t_layout
+    mdp = files.read_mdp(args.file, args.discount, args.average, args.minimize, args.terminal, *layouts)
+    for note in mdp.notes:
+        print(note, flush=True)
     best = (optimal.policy_iteration if args.method == "policy" else optimal.value_iteration)(mdp)
     columns = {
         "action": listing.action_names(mdp, best.policy.tolist()),

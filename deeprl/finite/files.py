@@ -1,12 +1,15 @@
 """Users' own MDPs, from an `.npz` or a table of transitions."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from deeprl.errors import UserError
+from deeprl.finite.layouts import arrange
 from deeprl.finite.mdp import MDP
+from deeprl.finite.terminals import terminal_notes
 from deeprl.tables import read_arrays, read_table
 
 MAX_BYTES = 1_000_000_000
@@ -14,19 +17,52 @@ MAX_PAIRS = 50_000_000
 COLUMNS = "state, action, next_state, probability and reward (or cost)"
 
 
-def read_mdp(path: str, discount: float | None = None, average: bool = False, minimize: bool = False) -> MDP:
-    """With sojourn times, `discount` is per unit of time. A `cost` column implies `minimize`."""
+def read_mdp(
+    path: str,
+    discount: float | None = None,
+    average: bool = False,
+    minimize: bool = False,
+    terminal: list[str | int | float] | str | None = None,
+    p_layout: str | None = None,
+    r_layout: str | None = None,
+    t_layout: str | None = None,
+) -> MDP:
+    """The MDP in a file. Its `notes` say what was assumed in reading it.
+
+    Args:
+        path: a CSV or Parquet table of transitions, or an `.npz` of P, R and perhaps T.
+        discount: for each step or, with sojourn times, each unit of time.
+        average: maximise reward per unit of time, in place of a discount.
+        minimize: the rewards are costs. A `cost` column implies it.
+        terminal: names or patterns of the states that are meant to have no row of their own.
+        p_layout: the order of P's axes: ASS, SAS or SSA. By default it is inferred.
+        r_layout: the order of R's axes: one of those, SA or AS.
+        t_layout: the same for T.
+    """
     if discount is not None and not 0 <= discount <= 1:
         raise UserError(f"the discount must be between 0 and 1, not {discount}")
-    file = Path(path)
-    if file.suffix.lower() != ".npz":
-        return _from_table(file, discount, average, minimize)
-    arrays = {name.upper(): array for name, array in read_arrays(file, MAX_BYTES).items()}
-    for name in ("P", "R"):
-        if name not in arrays or arrays[name].dtype.kind not in "biuf":
-            raise UserError(f"{file} needs a numeric array {name}; it holds {', '.join(arrays) or 'nothing'}")
-    times = arrays.get("T", 1.0)
-    return MDP.from_arrays(arrays["P"], arrays["R"], discount, times, average=average, minimize=minimize)
+    file, stated = Path(path), {"P": p_layout, "R": r_layout, "T": t_layout}
+    arrays = _arrays(file) if file.suffix.lower() == ".npz" else {}
+    for name, layout in stated.items():
+        if layout is not None and name not in arrays:
+            raise UserError(f"{file} is not an .npz with an array {name}: leave out the layout of {name}")
+    if arrays:
+        arrays, notes = arrange(arrays, stated)
+        P, R, T = arrays["P"], arrays["R"], arrays.get("T", 1.0)
+        mdp = MDP.from_arrays(P, R, discount, T, average=average, minimize=minimize)
+    else:
+        mdp, notes = _from_table(file, discount, average, minimize), []
+    declared = [terminal] if isinstance(terminal, str) else [str(name) for name in terminal or ()]
+    return replace(mdp, notes=(*notes, *terminal_notes(mdp, declared)))
+
+
+def _arrays(file: Path) -> dict[str, np.ndarray]:
+    held = {name.upper(): array for name, array in read_arrays(file, MAX_BYTES).items()}
+    names = "PRT" if "T" in held else "PR"
+    for name in names:
+        if name not in held or held[name].dtype.kind not in "biuf":
+            raise UserError(f"{file} needs a numeric array {name}; it holds {', '.join(held) or 'nothing'}")
+    return {name: held[name] for name in names}
 
 
 def _is_header(names: list[str]) -> bool:

@@ -21,6 +21,7 @@ class MDP:
     An edge that `ends` an episode has a discount of 0, and the next state is drawn from `start`.
     A pair with no edge is unavailable, and a state with no available action is terminal.
     `reward` is always to be maximised: `sign` is −1 if it holds the user's costs, negated.
+    `notes` are sentences for the user, about how its file was read.
     Build one with `MDP.from_edges` or `MDP.from_arrays`.
     """
 
@@ -36,6 +37,7 @@ class MDP:
     start: np.ndarray
     average: bool = False
     sign: float = 1.0
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def from_edges(
@@ -108,10 +110,14 @@ class MDP:
         P = np.asarray(P, np.float64)
         if P.ndim != 3 or P.shape[1] != P.shape[2]:
             raise UserError(f"P must have the shape (actions, states, states), not {P.shape}")
-        bad = np.argwhere(~(P >= 0))
-        if len(bad):
-            raise UserError(f"P{bad[0].tolist()} is {P[tuple(bad[0])]}, which is not a probability")
         a, s, j = np.nonzero(P)
+        p = P[a, s, j]
+
+        def edge(k: int) -> str:
+            return f"state {s[k]}, action {a[k]}, next state {j[k]}"
+
+        for k in np.flatnonzero(~(p >= 0))[:1]:
+            raise UserError(f"P is {p[k]} for {edge(k)}, which is not a probability")
 
         def on_edges(name: str, values: ArrayLike) -> np.ndarray:
             x = np.asarray(values, np.float64)
@@ -119,11 +125,11 @@ class MDP:
                 raise UserError(f"{name} must have the shape {P.shape} or {P.shape[1::-1]}, not {x.shape}")
             x = x[s, a] if x.ndim == 2 else np.broadcast_to(x, P.shape)[a, s, j]
             for k in np.flatnonzero(~np.isfinite(x) | ((x <= 0) & (name == "T")))[:1]:
-                raise UserError(f"{name} is {x[k]} for state {s[k]}, action {a[k]}, next state {j[k]}")
+                raise UserError(f"{name} is {x[k]} for {edge(k)}")
             return x
 
         reward, time = on_edges("R", R), on_edges("T", T)
-        return cls.from_edges(P.shape[1], len(P), s, a, j, P[a, s, j], reward, discount, time=time, **options)
+        return cls.from_edges(P.shape[1], len(P), s, a, j, p, reward, discount, time=time, **options)
 
     def named(self, states: Sequence[str], actions: Sequence[str]) -> "MDP":
         return replace(self, state_names=states, action_names=actions)

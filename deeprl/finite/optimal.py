@@ -132,9 +132,9 @@ def _improve(
         q, best = _backup(mdp, values, gain)
         held = q.ravel()[first_pair + policy]
         held[terminal] = 0
-        better = np.flatnonzero(best > held + margin)
-        if not len(better) and (sweep == 1 or abs(held - values).max() <= margin):
+        if (best - (held if sweep == 1 else values)).max() <= margin:
             break
+        better = np.flatnonzero(best > held + margin / 10)
         policy[better], held[better] = q[better].argmax(1), best[better]
         values = held
     return policy, sweep
@@ -206,7 +206,7 @@ def _total_reward(mdp: MDP, sweeps: int) -> Solution:
     policy that ends.
     """
     stay = cycles.endless(mdp, mdp.mean_reward == 0)
-    idle = stay.any(1)
+    idle = np.asarray(stay.any(1))
     classes = cycles.closed_classes(_chooser(mdp, mdp.uniform_policy) @ mdp.discounted)
     trapped = classes >= 0
     _refuse_endless(mdp, np.flatnonzero(trapped & ~np.isin(classes, classes[idle])))

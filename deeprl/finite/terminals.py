@@ -1,0 +1,72 @@
+"""States that have no row of their own: endings, or slips of the keyboard."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from fnmatch import filter as matching
+
+import numpy as np
+
+from deeprl.errors import UserError
+from deeprl.finite.mdp import MDP
+
+MIN_LETTERS = 3  # shorter names, such as A and G, differ by one letter on purpose
+SHOWN = 50
+_NUMBER = re.compile(r"-?\d+")
+
+
+def _one_slip_apart(names: set[str]) -> Iterator[tuple[str, str]]:
+    """Pairs in which one character was dropped, changed or swapped with the next. The longer comes first."""
+    remaining, k = sorted(names), 0
+    while remaining := [name for name in remaining if len(name) > k]:
+        first_with: dict[str, str] = {}
+        for name in remaining:
+            rest = name[:k] + name[k + 1 :]
+            swapped = rest[: k + 1] + name[k] + rest[k + 1 :]
+            for other in (rest, swapped, first_with.setdefault(rest, name)):
+                if other in names and other != name:
+                    yield name, other
+        k += 1
+
+
+def _near_misses(suspects: Sequence[str], names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """A suspect, and another of `names` that has the same numbers in it and nearly the same letters."""
+    doubted = {name.lower() for name in suspects if sum(map(str.isalpha, name)) >= MIN_LETTERS - 1}
+    if not doubted:
+        return
+    spelling = {name.lower(): name for name in names}
+    groups = defaultdict(set)
+    for name in spelling:
+        groups[tuple(_NUMBER.findall(name))].add(name)
+    for group in groups.values():
+        if len(group) > 1 and not doubted.isdisjoint(group):
+            for longer, other in _one_slip_apart(group):
+                suspect, meant = (other, longer) if other in doubted else (longer, other)
+                if suspect in doubted and sum(map(str.isalpha, longer)) >= MIN_LETTERS:
+                    yield spelling[suspect], spelling[meant]
+
+
+def terminal_notes(mdp: MDP, declared: Sequence[str]) -> list[str]:
+    """Name the terminal states of `mdp`, and refuse one that looks like a slip unless it is `declared`.
+
+    A declared name that is no state's own is a pattern, such as `end_*`.
+    """
+    ends = [mdp.state_names[state] for state in np.flatnonzero(~mdp.available.any(1))]
+    known, meant = set(ends), set()
+    for name in declared:
+        found = [name] if name in known else [] if name in mdp.state_names else matching(ends, name)
+        if not found:
+            why = "has transitions of its own" if name in mdp.state_names else "matches no terminal state"
+            raise UserError(f"{name!r} is declared terminal, but {why}: correct the declaration or the file")
+        meant.update(found)
+    undeclared = [name for name in ends if name not in meant]
+    for name, other in _near_misses(undeclared, mdp.state_names):
+        raise UserError(
+            f"state {name!r} has no row of its own, and is spelled nearly as {other!r} is: correct it, "
+            f"or declare it terminal with --terminal {name!r} (in training, env.terminal=[{name!r}])"
+        )
+    if not ends:
+        return []
+    shown = [*undeclared, *(name for name in ends if name in meant)][:SHOWN]
+    more = f" and {len(ends) - SHOWN:,} more" * (len(ends) > SHOWN)
+    return [f"Terminal states, which have no row of their own: {', '.join(map(repr, shown))}{more}."]
