@@ -61,14 +61,17 @@ def with_stop(mdp: MDP, where: ndarray) -> MDP:
     """`mdp` with a further, last action that ends the episode unpaid, in the states that `where` marks."""
     states = np.flatnonzero(where)
     counts = np.column_stack([np.diff(mdp.offsets).reshape(mdp.available.shape), where])
-    edge = {"probability": 1, "reward": 0, "time": 1, "discount": 0, "ends": True}
     places = mdp.offsets[(states + 1) * mdp.actions]
     return replace(
         mdp,
         action_names=[*mdp.action_names, "stop"],
         offsets=np.concatenate([[0], np.cumsum(counts)]),
         next_state=np.insert(mdp.next_state, places, states),
-        **{name: np.insert(getattr(mdp, name), places, value) for name, value in edge.items()},
+        probability=np.insert(mdp.probability, places, 1),
+        reward=np.insert(mdp.reward, places, 0),
+        time=np.insert(mdp.time, places, 1),
+        discount=np.insert(mdp.discount, places, 0),
+        ends=np.insert(mdp.ends, places, True),
     )
 
 

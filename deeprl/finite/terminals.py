@@ -51,7 +51,7 @@ def terminal_notes(mdp: MDP, declared: Sequence[str]) -> list[str]:
 
     A declared name that is no state's own is a pattern, such as `end_*`.
     """
-    ends = [mdp.state_names[state] for state in np.flatnonzero(~mdp.available.any(1))]
+    ends = [mdp.state_names[state] for state in np.flatnonzero(~mdp.available.any(1)).tolist()]
     known, meant = set(ends), set()
     for name in declared:
         found = [name] if name in known else [] if name in mdp.state_names else matching(ends, name)
