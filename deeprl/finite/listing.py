@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from deeprl.errors import UserError
 from deeprl.finite.mdp import MDP
-from deeprl.finite.optimal import Solution
+from deeprl.finite.optimal import Solution, evaluate
 from deeprl.text import aligned, write_csv
 
 SHOWN_STATES = 20  # the most visited, of those with a choice
@@ -36,12 +37,17 @@ def listing(mdp: MDP, columns: dict[str, Sequence[Any]], path: Path | None, show
 
 
 def describe_run(mdp: MDP, best: Solution, run: dict[str, Any], directory: Path) -> str:
+    try:
+        earned = evaluate(mdp, np.array(run["policy"]), best.values)[0]
+    except UserError:  # it has no value under the criterion
+        earned = np.full(mdp.states, np.nan)
     columns = {
         "action": action_names(mdp, run["policy"]),
         "optimal_action": action_names(mdp, best.policy.tolist()),
         "value": run["values"],
         "optimal_value": (mdp.sign * best.values + 0.0).tolist(),
         "visits": run["visits"],
+        "earned_value": (mdp.sign * earned + 0.0).tolist(),
     }
     decisions = np.array(run["visits"]) * (mdp.available.sum(1) > 1)
     shown = sorted(np.argsort(-decisions, kind="stable")[:SHOWN_STATES].tolist())

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deeprl import UserError
-from deeprl.finite import optimal
+from deeprl.finite import listing, optimal
 from deeprl.finite.mdp import MDP
 
 both = pytest.mark.parametrize("solve", [optimal.value_iteration, optimal.policy_iteration])
@@ -127,3 +127,11 @@ def test_inexact_solves_cannot_keep_policy_iteration_going(monkeypatch, discount
         R += height - height[:, None]
     best = optimal.policy_iteration(MDP.from_arrays(P, R, discount, average=discount is None))
     assert (best.gain or best.values[:-1]) == pytest.approx(10 if discount == 0.9 else 1, rel=1e-5)
+
+
+def test_a_learned_policy_is_listed_with_what_it_earns(tmp_path):
+    mdp = parsed("A,wait,A,1,0 A,go,G,1,1")
+    run = {"seed": 0, "policy": [0, -1], "values": [1.0, 0.0], "visits": [9, 0]}
+    text = listing.describe_run(mdp, optimal.value_iteration(mdp), run, tmp_path)
+    row = dict(zip(*map(str.split, text.splitlines()[1:3])))
+    assert (row["action"], row["value"], row.get("earned_value")) == ("wait", "1", "0")
