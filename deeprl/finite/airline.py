@@ -17,7 +17,10 @@ def _request_probabilities(periods: int) -> ndarray:
 
 
 def airline(seats: int = 40, periods: int = 120) -> MDP:
-    """One flight leg. A state is (period, seats left, the fare requested or none): refuse or accept."""
+    """One flight leg. A state is (period, seats left, the fare requested or none): refuse or accept.
+
+    `seats` are on sale for `periods` steps, each with at most one request.
+    """
     if min(seats, periods) < 1:
         raise UserError("env.seats and env.periods must be at least 1")
     requests = _request_probabilities(periods)
@@ -45,7 +48,10 @@ def airline(seats: int = 40, periods: int = 120) -> MDP:
 
 
 def emsr_b(fares: ArrayLike, means: ArrayLike, variances: ArrayLike) -> ndarray:
-    """Seats to protect from each class but the first. Fares must be in decreasing order."""
+    """Seats to protect from each class but the first. Fares must be in decreasing order.
+
+    `means` and `variances` are those of each class's demand.
+    """
     fares = np.asarray(fares, float)
     pooled, spread = np.cumsum(means)[:-1], np.sqrt(np.cumsum(variances))[:-1]
     pooled_fare = np.cumsum(fares * np.asarray(means))[:-1] / pooled
@@ -53,7 +59,7 @@ def emsr_b(fares: ArrayLike, means: ArrayLike, variances: ArrayLike) -> ndarray:
 
 
 def airline_baselines(seats: int = 40, periods: int = 120) -> dict[str, ndarray]:
-    """The airlines' heuristics, as policies for `airline`."""
+    """The airlines' heuristics, as policies for the `airline` with these `seats` and `periods`."""
     requests = _request_probabilities(periods)
 
     def accepts(demand: ndarray) -> ndarray:

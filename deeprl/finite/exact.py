@@ -3,6 +3,15 @@
 A policy is an (S, A) array of probabilities. Leading axes on a *target* policy are batch axes for
 `values`, `action_values`, `emphasis`, `objective` and `policy_gradient`. Fixed points are returned
 as weights; where features are redundant, compare `features @ weights`.
+
+The functions share these arguments:
+    policy: (S, A) the target policy π; for `stationary`, the policy that acts.
+    behavior: (S, A) the behaviour policy μ.
+    d: (S,) the stationary distribution of μ, and D its diagonal matrix.
+    interest: (S,) how much each state matters, i.
+    features: (S, F) a row for each state, X.
+    theta: (A, F) the weights of a softmax policy.
+    ridge: η, the weight of the penalty on the squared norm of the solution.
 """
 
 import numpy as np
@@ -45,7 +54,7 @@ def emphasis(mdp: MDP, policy: ndarray, d: ndarray, interest: ndarray) -> ndarra
 
 
 def emphasis_operator(mdp: MDP, policy: ndarray, d: ndarray, interest: ndarray, y: ndarray) -> ndarray:
-    """i + γD⁻¹P_πᵀD y, whose fixed point is the emphasis."""
+    """i + γD⁻¹P_πᵀD y for an (S,) estimate `y`. Its fixed point is the emphasis."""
     return interest + transitions(mdp, policy).T @ (d * y) / d
 
 

@@ -12,7 +12,10 @@ _P = [[[0.7, 0.3], [0.4, 0.6]], [[0.9, 0.1], [0.2, 0.8]]]
 
 
 def gosavi(discount: float = 0.8) -> Problem:
-    """The paper's example (section 4). Off-policy learners get uniform policies and one-hot features."""
+    """The paper's example (section 4), with this `discount` for each step.
+
+    Off-policy learners get uniform policies and one-hot features.
+    """
     rewards = [[[16, 5], [75, 120]], [[80, 10], [6, 1]]]
     mdp = MDP.from_arrays(_P, rewards, discount).named(["1", "2"], ["1", "2"])
     return Problem(mdp, mdp.uniform_policy, mdp.uniform_policy, np.ones(2), lambda seed: np.eye(2))

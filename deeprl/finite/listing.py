@@ -15,11 +15,15 @@ SHOWN_STATES = 20  # the most visited, of those with a choice
 
 
 def action_names(mdp: MDP, policy: Sequence[int]) -> list[str]:
+    """The name of each action in `policy`, where −1 marks a terminal state."""
     return [mdp.action_names[action] if action >= 0 else "(terminal)" for action in policy]
 
 
 def listing(mdp: MDP, columns: dict[str, Sequence[Any]], path: Path | None, shown: Sequence[int]) -> str:
-    """The `shown` states as text. All of them are written to `path`."""
+    """The `shown` states as text. All of them are written to `path`.
+
+    `columns` maps each heading to one entry a state.
+    """
     header, rows = ["state", *columns], list(zip(mdp.state_names, *columns.values()))
     if path is not None:
         write_csv(path, header, rows)
@@ -37,6 +41,10 @@ def listing(mdp: MDP, columns: dict[str, Sequence[Any]], path: Path | None, show
 
 
 def describe_run(mdp: MDP, best: Solution, run: dict[str, Any], directory: Path) -> str:
+    """A run's policy and values beside the `best` ones, as text.
+
+    `run` is its entry in the summary. Every state is written to `policy.csv` in `directory`.
+    """
     try:
         earned = evaluate(mdp, np.array(run["policy"]), best.values)[0]
     except UserError:  # it has no value under the criterion

@@ -57,10 +57,19 @@ class MDP:
         average: bool = False,
         minimize: bool = False,
     ) -> "MDP":
-        """`states` and `actions` are counts or names; the arrays hold one entry an edge.
+        """An MDP from arrays that hold one entry an edge. A single number stands for every edge.
 
-        An edge is discounted by `discount ** time`. With `average`, the criterion is reward per
-        unit of time instead. `start` defaults to uniform over the states that are not terminal.
+        Args:
+            states, actions: their counts, or their names.
+            state, action, next_state: the indices of each edge.
+            probability: p(next_state | state, action).
+            reward: what the edge pays.
+            discount: for each unit of time; an edge is discounted by `discount ** time`.
+            ends: whether the edge ends an episode.
+            time: how long the edge takes.
+            start: (S,) where episodes begin; by default, uniform over the states that are not terminal.
+            average: maximise reward per unit of time, in place of a discount.
+            minimize: the rewards are costs.
         """
         if (discount is None) != average:
             raise UserError(
@@ -106,7 +115,10 @@ class MDP:
     def from_arrays(
         cls, P: ArrayLike, R: ArrayLike, discount: float | None = None, T: ArrayLike = 1.0, **options: Any
     ) -> "MDP":
-        """`P` is (A, S, S). `R` and the sojourn times `T` are (A, S, S) or (S, A)."""
+        """`P` is (A, S, S). `R` and the sojourn times `T` are (A, S, S) or (S, A).
+
+        An all-zero row of `P` is an unavailable action. `discount` and `options` are as in `from_edges`.
+        """
         P = np.asarray(P, np.float64)
         if P.ndim != 3 or P.shape[1] != P.shape[2]:
             raise UserError(f"P must have the shape (actions, states, states), not {P.shape}")
@@ -132,6 +144,7 @@ class MDP:
         return cls.from_edges(P.shape[1], len(P), s, a, j, p, reward, discount, time=time, **options)
 
     def named(self, states: Sequence[str], actions: Sequence[str]) -> "MDP":
+        """A copy with these names for its `states` and `actions`."""
         return replace(self, state_names=states, action_names=actions)
 
     @property

@@ -22,7 +22,15 @@ POLICY_SWEEPS, VALUE_SWEEPS = 11, 100
 
 @dataclass(frozen=True)
 class Solution:
-    """`policy` is −1 in terminal states. Under the average criterion `values` are relative values."""
+    """An optimal policy, and what it is worth. Costs are negated, as in `MDP.reward`.
+
+    Attributes:
+        policy: (S,) actions, −1 in terminal states.
+        values: (S,); under the average criterion, relative to the first state's.
+        gain: reward per unit of time under the average criterion, and otherwise None.
+        residual: the largest error in Bellman's equation.
+        iterations: improvements for policy iteration, and sweeps for value iteration.
+    """
 
     policy: ndarray
     values: ndarray
@@ -70,7 +78,10 @@ def _refuse_endless(mdp: MDP, states: ndarray) -> None:
 
 
 def evaluate(mdp: MDP, policy: ndarray, guess: ndarray | None = None) -> tuple[ndarray, float | None]:
-    """A policy's values, and its gain under the average criterion."""
+    """A policy's values, and its gain under the average criterion.
+
+    `policy` is (S,) actions or (S, A) probabilities. A `guess` at the values may speed the solve.
+    """
     choose = _chooser(mdp, policy)
     chain, reward = choose @ mdp.discounted, choose @ mdp.mean_reward.ravel()
     identity = sparse.eye_array(mdp.states, format="csr")
@@ -93,7 +104,10 @@ def evaluate(mdp: MDP, policy: ndarray, guess: ndarray | None = None) -> tuple[n
 
 
 def score(mdp: MDP, values: ndarray, gain: float | None) -> float:
-    """One number for a policy: its gain, or its expected value at the start."""
+    """One number for a policy: its gain, or its expected value at the start.
+
+    `values` and `gain` are as `evaluate` returns them.
+    """
     return float(mdp.start @ values) if gain is None else gain
 
 

@@ -16,10 +16,14 @@ from deeprl.seeding import generator
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`features` maps a run's seed to the critics' (S, F) features.
+    """An MDP, with all that off-policy learning on it needs.
 
-    The actor sees `aliased` if that is given, and the same features otherwise. `initial_values`
-    fixes the value weights that prediction learners start from.
+    Attributes:
+        behavior, target: (S, A) probabilities of the policy that acts, and of the one that is evaluated.
+        interest: (S,) how much each state matters.
+        features: maps a run's seed to the critics' (S, F) features.
+        aliased: the actor's features, if they are not the critics'.
+        initial_values: the value weights that prediction learners start from.
     """
 
     mdp: MDP
@@ -38,23 +42,27 @@ class Problem:
         return exact.stationary(self.mdp, self.behavior)
 
     def actor_features(self, seed: int) -> ndarray:
+        """The (S, F) features that the actor of the run with this `seed` sees."""
         return self.features(seed) if self.aliased is None else self.aliased
 
     def emphasis(self, policy: ndarray) -> ndarray:
+        """(S,): m for the (S, A) target `policy`."""
         return exact.emphasis(self.mdp, policy, self.d, self.interest)
 
     def values(self, policy: ndarray) -> ndarray:
+        """(S,): v for the (S, A) target `policy`."""
         return exact.values(self.mdp, policy)
 
     def objective(self, policy: ndarray) -> ndarray:
+        """J for the (S, A) target `policy`."""
         return exact.objective(self.mdp, policy, self.d, self.interest)
 
     def emphasis_error(self, estimate: ndarray, policy: ndarray) -> ndarray:
-        """The mean absolute error under d."""
+        """The mean absolute error under d of an (S,) `estimate` of the emphasis of `policy`."""
         return abs(estimate - self.emphasis(policy)) @ self.d
 
     def value_error(self, estimate: ndarray, policy: ndarray) -> ndarray:
-        """The root mean squared error under d."""
+        """The root mean squared error under d of an (S,) `estimate` of the values of `policy`."""
         return np.sqrt(np.square(estimate - self.values(policy)) @ self.d)
 
 
@@ -65,7 +73,14 @@ def _everywhere(states: int, *probabilities: float) -> ndarray:
 def baird(
     discount: float = 0.99, features: str = "original", solid: float = 0.1, classic: bool = False
 ) -> Problem:
-    """Six upper states and a lower one. `classic` is the setting in which TD diverges."""
+    """Baird's counterexample: six upper states and a lower one.
+
+    Args:
+        discount: for each step.
+        features: original, one_hot, zero_hot or aliased.
+        solid: the target policy's probability of the action that leads to the lower state.
+        classic: the setting in which TD diverges, with no reward and a target that is always solid.
+    """
     original = np.hstack([np.diag([2.0] * 6 + [1]), np.array([[1.0] * 6 + [2]]).T])
     choices = {
         "original": original,
@@ -164,10 +179,14 @@ def random_mdp(
     reward_scale: float = 1.0,
     seed: int = 0,
 ) -> MDP:
-    """Each pair has `successors` random edges, one of them to the next state round a ring.
+    """A sparse MDP that is a function of `seed`.
 
-    Rewards are standard normal times `reward_scale`. A step ends the episode with probability
-    `termination`.
+    Args:
+        discount: for each step.
+        states, actions: how many there are.
+        successors: the random edges of each pair, one of them to the next state round a ring.
+        termination: the probability that a step ends the episode.
+        reward_scale: the standard deviation of the rewards, which are normal with mean 0.
     """
     if min(states, actions, successors) < 1 or not 0 <= termination < 1:
         raise UserError("a random MDP needs sizes of at least 1, and a termination probability below 1")
@@ -201,7 +220,10 @@ def random_problem(
     seed: int = 0,
     features: int | None = None,
 ) -> Problem:
-    """`random_mdp` with random policies and interest. Features are one-hot, or this many at random."""
+    """`random_mdp`, which takes the other arguments, with random policies and interest.
+
+    The features are one-hot or, given their number in `features`, random.
+    """
     mdp = random_mdp(discount, states, actions, successors, termination, reward_scale, seed)
     rng = generator(seed, "problem")
     behavior, target = rng.dirichlet(np.ones(actions), (2, states))
