@@ -29,6 +29,18 @@ def _one_slip_apart(names: set[str]) -> Iterator[tuple[str, str]]:
         k += 1
 
 
+def _sharing_a_half(doubted: set[str], names: list[str]) -> list[str]:
+    """One slip leaves the first or the last half of a name as it was, which rules out most `names`."""
+    halves = defaultdict(list)
+    for name in doubted:
+        halves[(len(name) - 1) // 2].append(name)
+    found: set[str] = set()
+    for size, alike in halves.items():
+        heads, tails = {name[:size] for name in alike}, {name[-size:] for name in alike}
+        found.update(name for name in names if name[:size] in heads or name[-size:] in tails)
+    return [name for name in names if name in found]
+
+
 def _near_misses(suspects: Sequence[str], names: Sequence[str]) -> Iterator[tuple[str, str]]:
     """A suspect, and another of `names` that has the same numbers in it and nearly the same letters."""
     doubted = {name.lower() for name in suspects if sum(map(str.isalpha, name)) >= MIN_LETTERS - 1}
@@ -36,7 +48,7 @@ def _near_misses(suspects: Sequence[str], names: Sequence[str]) -> Iterator[tupl
         return
     spelling = {name.lower(): name for name in names}
     groups = defaultdict(set)
-    for name in spelling:
+    for name in _sharing_a_half(doubted, list(spelling)):
         groups[tuple(_NUMBER.findall(name))].add(name)
     for group in groups.values():
         if len(group) > 1 and not doubted.isdisjoint(group):
