@@ -21,6 +21,7 @@ def _offline_table(result: dict[str, Any]) -> str:
     rows = [[name, _interval(**e), f"{e['effective_rows']:,.0f}"] for name, e in estimates.items()]
     return "\n".join(
         [
+            *result["columns"],
             f"The objective at a discount of {result['discount']:g}, to the episode's end (at most "
             f"{result['horizon']} steps), on {result['episodes']:,} held-out episodes:",
             aligned([["estimate", "value  [95% interval]", "effective sample size"], *rows]),

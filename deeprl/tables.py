@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice, product
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +18,15 @@ from deeprl.errors import UserError
 from deeprl.memory import require_memory
 
 SEPARATORS = ",;\t|"
+SPACES = " "  # any run of them, as `np.savetxt` writes
 HEADER_LINES = 50
 BLOCK = 100_000  # rows
 Header = Callable[[list[str]], bool]  # whether these normalised names are the header
 
 
 def normal(name: str) -> str:
-    """`Next State` and `next-state` are both `next_state`."""
-    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+    """`Next State` and `next-state` are both `next_state`, as is `# next_state`."""
+    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("#").strip().lower())
 
 
 def check_size(path: Path, limit: int, size: int | None = None) -> None:
@@ -94,6 +95,18 @@ class Table:
         self.refuse(~np.isfinite(array), column, "is not a finite number")
         return array
 
+    def loose_numbers(self, column: str) -> np.ndarray:
+        """For a column that the file need not have: NaN where a cell is no number, and never a refusal."""
+        cells = self.frame[column]
+        if cells.dtype == pl.String:
+            if self._parsed[column].null_count():
+                cells = cells.str.strip_chars().str.replace(",", ".", literal=True)
+            else:
+                cells = self._parsed[column]
+        elif not (cells.dtype.is_numeric() or cells.dtype.is_temporal() or cells.dtype == pl.Boolean):
+            return np.full(len(cells), np.nan)
+        return cells.cast(pl.Float64, strict=False).to_numpy()
+
     def is_whole(self, column: str) -> bool:
         """Whether the cells are written as integers, with no decimal mark."""
         cells = self.frame[column]
@@ -115,17 +128,26 @@ class Table:
         return text.str.replace(r"\s*%$", "e-2").cast(pl.Float64, strict=False)
 
 
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == SPACES:
+        return line.lstrip("# ").split()
+    return next(csv.reader([line[:100_000].rstrip("\r\n")], delimiter=separator), [])
+
+
 def _find_header(path: Path, is_header: Header, expected: str) -> tuple[int, str, str, list[str]]:
-    """The number of lines above the header, its separator, its line end, and its names."""
+    """The number of lines above the header, its line, the rows' separator, and its names."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(iter(lambda: file.readline(1 << 20), ""), HEADER_LINES))
-    for number, line in enumerate(lines):
+    # Spaces come last, or a title's words could pass for a header.
+    tries = chain(product(enumerate(lines), SEPARATORS), product(enumerate(lines), SPACES))
+    for (number, line), separator in tries:
         if "\0" in line:
             raise UserError(f"{path} is not UTF-8 text: save it as CSV UTF-8")
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line[:100_000].rstrip("\r\n")], delimiter=separator), [])
-            if is_header(names := [normal(cell) for cell in cells]):
-                return number, separator, line[-1], names
+        if is_header(names := [normal(cell) for cell in _cells(line, separator)]):
+            # `np.savetxt` writes the header as it was typed, whatever separates the numbers.
+            row = next((below for below in lines[number + 1 :] if below.strip() and below[0] != "#"), "")
+            fitting = (s for s in separator + SEPARATORS + SPACES if len(_cells(row, s)) == len(names))
+            return number, line, next(fitting, separator), names
     raise UserError(f"{path} has no header with the columns {expected} in its first {HEADER_LINES} lines")
 
 
@@ -144,12 +166,13 @@ def _scan(path: Path, is_header: Header, expected: str) -> tuple[pl.LazyFrame, l
         if not is_header(names := [normal(name) for name in scan.collect_schema()]):
             raise UserError(f"{path} needs the columns {expected}")
         return scan, names, 1, ""
-    above, separator, line_end, names = _find_header(path, is_header, expected)
+    above, header, separator, names = _find_header(path, is_header, expected)
     names.append("")  # catches cells beyond the header, as from a stray separator
     scan = pl.scan_csv(
         path,
-        separator=separator,
-        eol_char="\r" if line_end == "\r" else "\n",
+        separator="\x1f" if separator == SPACES else separator,  # whole lines, which are split below
+        eol_char="\r" if header.endswith("\r") else "\n",
+        comment_prefix="# " if header.startswith("# ") else None,
         skip_lines=above + 1,
         has_header=False,
         schema={str(k): pl.String for k in range(len(names))},
@@ -160,6 +183,9 @@ def _scan(path: Path, is_header: Header, expected: str) -> tuple[pl.LazyFrame, l
         raise_if_empty=False,
         glob=False,
     )
+    if separator == SPACES:
+        words = pl.first().str.extract_all(r"\S+").list.to_struct(fields=scan.collect_schema().names())
+        scan = scan.select(words.struct.unnest())
     return scan, names, above + 2, separator
 
 
@@ -196,6 +222,7 @@ def read_table(path: Path, is_header: Header, expected: str, limit: int) -> Iter
                 table.refuse(
                     _filled(cells[:, -1:]), columns[-1], "lies beyond the header: is there a stray separator?"
                 )
+                table.frame = cells[:, :-1]
             yield table
         if not total:
             raise UserError(f"{path} has no rows below its header")

@@ -1,7 +1,7 @@
 name: Log
 kind: log
 path: ???  # CSV, Parquet, .npz, or a Minari dataset's folder or id
-columns: {}  # other names, as in env.columns.obs=[speed,angle] env.columns.reward=profit
+columns: {}  # other names, as in env.columns.obs=[speed,angle] env.columns.reward=profit env.columns.time=when
 actions: null  # declares this many discrete actions,
 action_start: 0  # numbered from here
 action_low: null  # declares continuous actions: one bound, or one for each dimension

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from deeprl import settings
 from deeprl.config import checks
+from deeprl.datasets import provenance
 from deeprl.datasets.logs import Dataset, read_log
 from deeprl.datasets.transitions import Transitions, transitions
 from deeprl.envs import building
@@ -25,11 +26,19 @@ def holdout_share(env: settings.Env) -> float:
 
 
 def load_log(
-    env: settings.Env, codec: Codec | None, functions: building.Functions, copies: float = 2
+    env: settings.Env,
+    codec: Codec | None,
+    functions: building.Functions,
+    copies: float = 2,
+    keep_unused: bool = False,
 ) -> Dataset:
     options = {name: value for name, value in env.options.items() if name != "holdout"}
     log = building.call_with_options(
-        read_log, replace(env, options=options, discount=None), codec=codec, copies=copies
+        read_log,
+        replace(env, options=options, discount=None),
+        codec=codec,
+        copies=copies,
+        keep_unused=keep_unused,
     )
     if (interest := building.interest(env, functions)) is not None:
         log.column("interest")[:] = interest_values(interest, log.layout.fields(log.rows)["obs"])
@@ -42,6 +51,8 @@ class PreparedLog:
     codec: Codec
     notes: list[str]
     metadata: dict[str, Any]
+    digest: str
+    files: dict[str, bytes]  # for the run directory, by name
 
 
 def prepared_log(
@@ -53,11 +64,12 @@ def prepared_log(
         log.codec.check_same(task.codec, "the log")
     if job.env.discount is None:
         job.env.discount = building.default_discount(log.time_limit)
+    trained = ~log.held_out(holdout)
+    files = {provenance.FILE: provenance.Record.of(log, trained).to_bytes()}
     with one_thread():
-        data = transitions(
-            log, ~log.held_out(holdout), algo.standardize, with_model=algo.actor.trust is not None
-        )
+        data = transitions(log, trained, algo.standardize, with_model=algo.actor.trust is not None)
     notes = [
+        *log.notes,
         f"Trained on {data.count:,} of {len(log.rows):,} rows, with a discount of {job.env.discount:.4g}.",
         f"To compare with the logger: python -m deeprl.evaluate DIR --data {job.env.options['path']}",
         *[MODELLED] * (not log.has_propensities),
@@ -66,4 +78,4 @@ def prepared_log(
         "inputs": [len(log.rows), log.fingerprint(len(log.rows))],
         "propensities": "logged" if log.has_propensities else "fitted",
     }
-    return PreparedLog(data, log.codec, notes, metadata)
+    return PreparedLog(data, log.codec, notes, metadata, log.digest(), files)

@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
+import polars as pl
 from gymnasium import spaces
 from numpy import ndarray
 
@@ -12,28 +14,43 @@ from deeprl.envs.layout import Layout
 from deeprl.errors import UserError
 from deeprl.tables import Table, normal
 
-SPELLINGS = {
-    "obs": "obs|observations?",
-    "action": "actions?",
-    "next_obs": "next_obs|next_observations?",
-    "reward": "rewards?",
-    "terminated": "terminated|terminals?|terminations",
-    "truncated": "truncated|timeouts?|truncations",
-    "log_prob": "log_probs?",
-    "prob": "probs?",
-    "episode": "episode|episode_id",
+SPELLINGS = {  # of a role's patterns, the first that matches any column counts
+    "obs": ("obs|observations?", "states?"),
+    "action": ("actions?", "acts?"),
+    "next_obs": ("next_obs|next_observations?", "new_obs|new_observations?", "obs_next|obs_tp1|nextobs"),
+    "reward": ("rewards?", "rews?"),
+    "terminated": ("terminated|terminals?|terminations", "terminateds"),
+    "truncated": ("truncated|timeouts?|truncations", "truncateds"),
+    "log_prob": ("log_probs?", "action_logp", "action_log_probs?", "logp", "logprobs?"),
+    "prob": ("probs?", "action_probs?", "propensity"),
+    "episode": ("episode|episode_id", "eps_id", "ep_id", "episode_index", "trajectory_id", "traj_id"),
+    "time": (),  # found by `log_times`, since its cells matter as much as its name
 }
 _VECTORS = ("obs", "action", "next_obs")
+_REQUIRED = ("obs", "action", "reward", "terminated")
 Names = Mapping[str, str | list[str]]  # the user's own names for some roles
+
+
+def _given(names: str | list[str]) -> list[str]:
+    return [normal(name) for name in ([names] if isinstance(names, str) else names)]
 
 
 def _find(names: Sequence[str], role: str, mapping: Names) -> list[str]:
     if role in mapping:
-        given = mapping[role]
-        return [normal(name) for name in ([given] if isinstance(given, str) else given)]
-    pattern = f"(?:{SPELLINGS[role]})" + (r"(?:_?(\d+))?" if role in _VECTORS else "()")
-    matches = filter(None, (re.fullmatch(pattern, name) for name in names))
-    return [m[0] for m in sorted(matches, key=lambda m: int(m[1] or 0))]
+        return _given(mapping[role])
+    taken = {name for given in mapping.values() for name in _given(given)}
+    free = [name for name in names if role in _REQUIRED or name not in taken]
+    for spelling in SPELLINGS[role]:
+        pattern = f"(?:{spelling})" + (r"(?:_?(\d+))?" if role in _VECTORS else "()")
+        if matches := [m for name in free if (m := re.fullmatch(pattern, name))]:
+            return [m[0] for m in sorted(matches, key=lambda m: int(m[1] or 0))]
+    if role == "next_obs":
+        obs = _find(names, "obs", mapping)
+        # Among a user's own names, `new_orders` need not be the next `orders`.
+        for form in ("next_{}", "{}_next", *(() if "obs" in mapping else ("new_{}", "{}_new"))):
+            if {*(following := [form.format(name) for name in obs])} <= {*free}:
+                return following
+    return []
 
 
 def is_header(mapping: Names, names: list[str]) -> bool:
@@ -44,10 +61,11 @@ def by_role(table: Table, mapping: Names) -> dict[str, list[str]]:
     names = table.frame.columns
     found = {role: _find(names, role, mapping) for role in SPELLINGS}
     for role, columns in found.items():
-        numbers = [int(m[0]) for name in columns if role not in mapping and (m := re.search(r"\d+$", name))]
+        spelled = role not in mapping and not (role == "next_obs" and "obs" in mapping)
+        numbers = [int(m[1]) for name in columns if spelled and (m := re.search(r"(?<!tp)(\d+)$", name))]
         if missing := [name for name in columns if name not in names]:
             raise UserError(f"{table.path} has no column {missing[0]}, which env.columns.{role} names")
-        if not columns and role in ("obs", "action", "reward", "terminated"):
+        if not columns and role in _REQUIRED:
             raise UserError(
                 f"{table.path} has no {role} column: add it, or name it with env.columns.{role}=NAME"
             )
@@ -60,6 +78,28 @@ def by_role(table: Table, mapping: Names) -> dict[str, list[str]]:
             f"{table.path} has {len(found['obs'])} obs columns, but {len(found['next_obs'])} for next_obs"
         )
     return found
+
+
+def _listed(names: list[str]) -> str:
+    """Numbered columns that follow each other are given by the first and the last."""
+    runs = [list(run) for _, run in groupby(names, lambda name: name.rstrip("0123456789"))]
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 4 else ", ".join(run) for run in runs)
+
+
+def described(found: dict[str, list[str]], unused: list[str]) -> list[str]:
+    """What was made of each column, for the user to check."""
+    roles = [f"{role} = {_listed(names)}" for role, names in found.items() if names]
+    roles += ["next_obs is taken from the following row"] * (not found["next_obs"])
+    return [f"Columns: {'; '.join(roles)}.", f"Unused columns: {_listed(unused) or 'none'}."]
+
+
+def unused_values(table: Table, name: str) -> ndarray:
+    """Numbers as they are, and an arbitrary number for each text. Empty cells are NaN."""
+    values, cells = table.loose_numbers(name), table.frame[name]
+    if np.isnan(values).any() and cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+        labels = cells.cast(pl.String).hash().to_numpy() % 2**23
+        values = np.where(np.isnan(values) & cells.is_not_null().to_numpy(), labels, values)
+    return values.clip(-1e30, 1e30).astype(np.float32)
 
 
 def _check_within(table: Table, columns: list[str], values: ndarray, space: spaces.Space | None) -> None:

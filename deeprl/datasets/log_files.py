@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from gymnasium import spaces
 
 from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError, needs_extra
@@ -24,6 +25,7 @@ def _columns(arrays: Mapping[str, np.ndarray], path: Path) -> tuple[dict[str, np
     columns: dict[str, np.ndarray] = {}
     for name, length in lengths.items():
         matrix = arrays[name].reshape(length, -1)
+        matrix = matrix.astype("datetime64[us]") if matrix.dtype.kind == "M" else matrix
         vector = matrix.shape[1] > 1 or (arrays[name].ndim > 1 and re.match("obs|next|action", name))
         columns |= {normal(name) + (f"_{k}" if vector else ""): column for k, column in enumerate(matrix.T)}
     return columns, length
@@ -40,6 +42,9 @@ def open_minari(path: str) -> Any:
         if not Path(path).is_dir():
             return minari.load_dataset(path)
         return minari.MinariDataset(Path(path, "data") if Path(path, "data").is_dir() else path)
+    except ImportError as error:  # Minari imports a format's library only when it meets that format
+        missing = getattr(error.__context__, "name", None) or error.name
+        raise UserError(f"{path} needs {missing}: install deeprl with its [minari] extra") from None
     except (ValueError, FileNotFoundError) as error:
         raise UserError(f"{path} is not a Minari dataset on this machine: {error}") from None
 
@@ -59,10 +64,45 @@ def own_observations(codec: Codec, observations: Any) -> np.ndarray:
     return np.hstack(flat)
 
 
+def _prob_is_the_environments(dataset: Any, episode: Any) -> bool:
+    """Gymnasium's finite tasks report each transition's probability as `prob`, and 1 at a reset."""
+    prob = np.ravel(episode.infos["prob"])
+    return (
+        isinstance(dataset.observation_space, spaces.Discrete)
+        or "toy_text" in str(dataset.env_spec and dataset.env_spec.entry_point)
+        or (len(prob) > len(episode.rewards) and prob[0] == 1)
+    )
+
+
+def _minari_infos(episode: Any, propensities: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """Propensities under their role's name, and any other number that each step has as `infos_KEY`."""
+    steps, arrays = len(episode.rewards), {}
+    for key, info in (episode.infos or {}).items():
+        values = np.ravel(info)
+        if len(values) in (steps, steps + 1) and values.dtype.kind in "biuf":
+            # With one value more, the first is the reset's.
+            arrays[propensities.get(key, f"infos_{key}")] = values[-steps:]
+        elif key in propensities:
+            raise UserError(f"episode {episode.id} has {steps} steps, but {len(values)} values of {key}")
+    return arrays
+
+
+def _minari_episodes(dataset: Any) -> Iterator[Any]:
+    try:
+        yield from dataset.iterate_episodes()
+    except (ValueError, OSError) as error:
+        raise UserError(
+            f"Minari cannot read its dataset ({error}): write it again, in the hdf5 format"
+        ) from None
+
+
 def _minari_arrays(dataset: Any) -> dict[str, np.ndarray]:
     codec = Codec(dataset.observation_space, dataset.action_space)
     episodes: list[dict[str, np.ndarray]] = []
-    for episode in dataset.iterate_episodes():
+    propensities = dict(_MINARI_PROPENSITIES)
+    for episode in _minari_episodes(dataset):
+        if not episodes and "prob" in (episode.infos or {}) and _prob_is_the_environments(dataset, episode):
+            del propensities["prob"]
         steps, obs = len(episode.rewards), own_observations(codec, episode.observations)
         arrays = {
             "obs": obs[:-1],
@@ -72,18 +112,14 @@ def _minari_arrays(dataset: Any) -> dict[str, np.ndarray]:
             "terminated": episode.terminations,
             "truncated": episode.truncations,
             "episode": np.full(steps, episode.id),
-        }
-        for key in _MINARI_PROPENSITIES.keys() & (episode.infos or {}).keys():
-            values = np.ravel(episode.infos[key])
-            if len(values) not in (steps, steps + 1):
-                raise UserError(f"episode {episode.id} has {steps} steps, but {len(values)} values of {key}")
-            arrays[_MINARI_PROPENSITIES[key]] = values[-steps:]  # with one more, the first is the reset's
-        if episodes and arrays.keys() != episodes[0].keys():
+        } | _minari_infos(episode, propensities)
+        if episodes and (arrays.keys() ^ episodes[0].keys()) & {*propensities.values()}:
             raise UserError(f"episode {episode.id} differs from the first in whether it has propensities")
         episodes.append(arrays)
     if not episodes:
         raise UserError("the Minari dataset has no episodes")
-    return {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
+    names = [name for name in episodes[0] if all(name in episode for episode in episodes)]
+    return {name: np.concatenate([episode[name] for episode in episodes]) for name in names}
 
 
 def blocks(path: str, is_header: Header, expected: str) -> Iterator[Table]:

@@ -1,15 +1,16 @@
 """Logged transitions, checked and put in the replay's layout."""
 
+import hashlib
+import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
-import polars as pl
 from gymnasium import spaces
 from numpy import ndarray
 
-from deeprl.datasets import log_columns, log_files
+from deeprl.datasets import log_columns, log_files, log_order, log_times
 from deeprl.envs.layout import Layout
 from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
@@ -19,23 +20,22 @@ LONGEST_EPISODE = 1000  # longer ones are cut into pieces, for holding out and f
 Bounds = float | list[float] | None
 
 
-def row_hashes(*matrices: ndarray) -> ndarray:
-    """A number for each row of the matrices, side by side. It holds only within one process."""
-    return (
-        pl.DataFrame([column for matrix in matrices for column in matrix.T], orient="col")
-        .hash_rows()
-        .to_numpy()
-    )
-
-
 @dataclass
 class Dataset:
-    """Rows in order of episode, with unscaled observations and rewards, and an interest of 1."""
+    """Rows in order of episode, with unscaled observations and rewards, and an interest of 1.
+
+    `columns` holds the file's names for each role, and `notes` tell the user how it was read. A log is
+    `scattered` if its rows could not be joined into episodes. `unused` is filled only on request.
+    """
 
     rows: ndarray
     codec: Codec
     has_propensities: bool
     time_limit: int | None
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    scattered: bool = False
+    unused: dict[str, ndarray] = field(default_factory=dict)
 
     @cached_property
     def layout(self) -> Layout:
@@ -53,13 +53,21 @@ class Dataset:
         """Whether each row is kept from training: evenly spread episodes, never the first."""
         return np.floor((self.episode + 1) * share + 1e-9) > np.floor(self.episode * share + 1e-9)
 
-    def episode_hashes(self) -> ndarray:
-        """Of each episode's observations and rewards, wherever in the file it stands."""
-        rows = row_hashes(self.layout.fields(self.rows)["obs"], self.column("reward")[:, None])
-        return np.add.reduceat(rows, np.flatnonzero(self.column("first")))
+    def split_where_changing(self, labels: ndarray) -> None:
+        """End an episode wherever the next row has another label."""
+        changes = np.flatnonzero(labels[1:] != labels[:-1])
+        self.column("last")[changes] = self.column("first")[changes + 1] = 1
+        self.__dict__.pop("episode", None)
+
+    def digest(self) -> str:
+        """Of everything that was read, whatever the file's format."""
+        facts = json.dumps([self.codec.to_json(), self.has_propensities, self.time_limit])
+        digest = hashlib.sha256(facts.encode())
+        digest.update(self.rows.data)
+        return digest.hexdigest()
 
     def fingerprint(self, count: int) -> int:
-        """Of the first rows, whatever the file's format."""
+        """Of two columns of the first rows. Runs of format 1 know their log by nothing else."""
         return zlib.crc32(np.stack([self.column("obs")[:count], self.column("reward")[:count]]).tobytes())
 
 
@@ -97,13 +105,11 @@ def _taken(rows: ndarray, index: ndarray) -> ndarray:
 
 def _mark_episodes(
     rows: ndarray, layout: Layout, ids: ndarray | None, has_next: bool
-) -> tuple[ndarray, int | None]:
-    """Fill in `first`, `last` and missing next observations. Also returns the typical time limit."""
-    stretches = () if ids is None else ids[np.append(True, ids[1:] != ids[:-1])]
-    if ids is not None and len(np.unique(stretches)) < len(stretches):  # interleaved
-        _, start, inverse = np.unique(ids, return_index=True, return_inverse=True)
-        order = np.argsort(start[inverse], kind="stable")
-        rows, ids = _taken(rows, order), ids[order]
+) -> tuple[ndarray, ndarray, int | None]:
+    """Fill in `first`, `last` and missing next observations.
+
+    Returns the rows, which of the given ones they are, and the typical time limit.
+    """
     fields = layout.fields(rows)
     terminated = fields["terminated"][:, 0] > 0
     last = terminated | (fields["last"][:, 0] > 0)
@@ -116,9 +122,10 @@ def _mark_episodes(
         following = obs[begin + 1 : begin + 50_001]
         here = slice(begin, begin + len(following))
         if has_next:  # a jump is an unmarked restart
-            last[here] |= (abs(next_obs[here] - following) > 1e-6 + 1e-4 * abs(following)).any(1)
+            last[here] |= log_order.jumps(next_obs[here], following)
         else:
             next_obs[here] = following
+    unknown = np.zeros(len(rows), bool)
     if not has_next:  # a cut episode's last row has no known outcome
         next_obs[last] = obs[last]
         unknown = last & ~terminated
@@ -130,7 +137,7 @@ def _mark_episodes(
         last[starts[k] + LONGEST_EPISODE - 1 : ends[k] : LONGEST_EPISODE] = True
     fields = layout.fields(rows)
     fields["last"][:, 0], fields["first"][:, 0], fields["interest"][:] = last, np.roll(last, 1), 1
-    return rows, time_limit
+    return rows, ~unknown, time_limit
 
 
 def read_log(
@@ -142,6 +149,7 @@ def read_log(
     action_high: Bounds = None,
     codec: Codec | None = None,
     copies: float = 2,
+    keep_unused: bool = False,
 ) -> Dataset:
     """`columns` maps roles to other names. Spaces come from the declarations, `codec`, or the data.
 
@@ -160,12 +168,23 @@ def read_log(
     for table in log_files.blocks(path, partial(log_columns.is_header, mapping), expected):
         found = log_columns.by_role(table, mapping)
         if not parts:
+            unused = [name for name in table.frame.columns if not any(name in of for of in found.values())]
+            clocks = log_times.clocks(
+                table, found["time"] if "time" in mapping else unused, "time" in mapping
+            )
+            kept = {name: list[ndarray]() for name in unused if keep_unused}
             width = Layout(codec.observations if codec else len(found["obs"]), 3 * len(found["action"])).width
-            require_memory(copies * 4 * width * table.total, f"a log of about {table.total:,} rows")
+            require_memory(
+                4 * (copies * width + 2 * len(kept)) * table.total, f"a log of about {table.total:,} rows"
+            )
         action_space = declared_actions(len(found["action"]), actions, action_start, action_low, action_high)
         action_space = action_space or (codec.action_space if codec else None)
         parts.append(log_columns.parse(table, found, obs_space, action_space))
         ids += [table.text(name).hash().to_numpy() for name in found["episode"]]
+        for clock in clocks:
+            clock.read(table)
+        for name, blocks in kept.items():
+            blocks.append(log_columns.unused_values(table, name))
         written_whole = written_whole and table.is_whole(found["action"][0])
     layout = Layout(len(found["obs"]), len(found["action"]))
     rows = np.empty((sum(map(len, parts)), layout.width), np.float32)
@@ -177,8 +196,12 @@ def read_log(
     if codec.discrete and (too_likely := layout.fields(rows)["log_mu"][:, 0] > 1e-4).any():
         name = (found["log_prob"] or found["prob"])[0]
         raise UserError(f"{path}, transition {too_likely.argmax() + 1}, column {name}: a probability above 1")
-    rows, time_limit = _mark_episodes(
-        rows, layout, np.concatenate(ids) if ids else None, bool(found["next_obs"])
+    episode, has_next = np.concatenate(ids) if ids else None, bool(found["next_obs"])
+    order = log_order.find(path, layout.fields(rows), episode, has_next, clocks)
+    index = slice(None) if order.index is None else order.index
+    rows = rows if order.index is None else _taken(rows, order.index)
+    rows, known, time_limit = _mark_episodes(
+        rows, layout, None if episode is None else episode[index], has_next
     )
     if not len(rows):
         raise UserError(f"{path} has no transition with a known next observation: add next_obs columns")
@@ -191,4 +214,8 @@ def read_log(
         raise UserError(
             f"{path} has {len(found['obs'])} observation columns, not the {codec.observations} of {obs_space}"
         )
-    return Dataset(rows, codec, bool(found["prob"] or found["log_prob"]), time_limit)
+    found["time"] = order.columns
+    notes = log_columns.described(found, [name for name in unused if name not in order.columns]) + order.notes
+    values = {name: np.concatenate(blocks)[index][known] for name, blocks in kept.items()}
+    has_propensities = bool(found["prob"] or found["log_prob"])
+    return Dataset(rows, codec, has_propensities, time_limit, found, notes, order.scattered, values)

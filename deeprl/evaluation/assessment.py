@@ -1,5 +1,6 @@
 """Assessing a saved policy on a log."""
 
+import re
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -10,38 +11,50 @@ from msgspec.structs import replace
 
 from deeprl import settings
 from deeprl.config import checks, compose
+from deeprl.datasets import provenance
 from deeprl.datasets.loading import MODELLED, holdout_share, load_log
+from deeprl.datasets.log_order import SCATTERED
 from deeprl.datasets.logs import Dataset
 from deeprl.envs import building
 from deeprl.errors import UserError
 from deeprl.evaluation import off_policy
+from deeprl.evaluation.confounding import hidden_cause
+from deeprl.evaluation.estimators import CANNOT_TELL
 from deeprl.runs.policy import SavedPolicy
 from deeprl.settings import Job
 from deeprl.training.neural import one_thread
 
 ASSESSING_COPIES = 7  # peak memory, measured in copies of the log
+FORMAT_1_ENDS = "episode(_id)?|truncated|timeouts?|truncations|next_obs.*"  # what ended episodes there
+UNRECORDED = (
+    "the run has no record of its training rows, so it may have been trained on these episodes. Put its "
+    "log back at {path} unchanged, give a file that starts with that log, or train again"
+)
 
 
-def _trained_on(log: Dataset, job: Job, policy: SavedPolicy) -> np.ndarray:
-    """The rows of `log` that the run learned from, if it starts with them or repeats whole episodes."""
+def _by_fingerprint(log: Dataset, job: Job, policy: SavedPolicy) -> np.ndarray | None:
+    """The rows that a run of format 1 learned from, if `log` starts with its log and is split as it was."""
     count, fingerprint = policy.metadata.get("inputs") or (0, None)
+    mapped = job.env.options.get("columns") or {}
+    ends = [name for role in {"episode", "truncated", "next_obs"} - {*mapped} for name in log.columns[role]]
+    if log.fingerprint(count) != fingerprint or not all(re.fullmatch(FORMAT_1_ENDS, name) for name in ends):
+        return None
+    return ~log.held_out(holdout_share(job.env)) & (log.episode <= log.episode[count - 1])
 
-    def in_training(log: Dataset) -> np.ndarray | None:
-        if not count or log.fingerprint(count) != fingerprint:
-            return None
-        return ~log.held_out(holdout_share(job.env)) & (log.episode <= log.episode[count - 1])
 
-    if (rows := in_training(log)) is not None:
+def _trained_on(log: Dataset, job: Job, policy: SavedPolicy) -> np.ndarray | None:
+    """The rows of `log` that the run learned from, or None if there is no telling."""
+    if (record := policy.directory / provenance.FILE).exists():
+        return provenance.Record.read(record).trained_rows(log)
+    if job.env.kind != "log":
+        return np.zeros(len(log.rows), bool)
+    if (rows := _by_fingerprint(log, job, policy)) is not None:
         return rows
-    if count and Path(job.env.options["path"]).exists():
-        with suppress(UserError):  # another file has taken its place
-            original = load_log(replace(job.env, interest=None), policy.codec, building.Functions())
-            if (rows := in_training(original)) is not None:
-                hashes = original.episode_hashes()[rows[original.column("first") > 0]]
-                # Where episodes recur by chance, an equal one is no sign of a copy.
-                if len(np.unique(hashes)) > 0.99 * len(hashes):
-                    return np.isin(log.episode_hashes(), hashes)[log.episode]
-    return np.zeros(len(log.rows), bool)
+    with suppress(UserError, OSError):  # the original has gone, or another file has taken its place
+        original = load_log(replace(job.env, interest=None), policy.codec, building.Functions())
+        if (rows := _by_fingerprint(original, job, policy)) is not None:
+            return provenance.Record.of(original, rows).trained_rows(log)
+    return None
 
 
 def assess_on_log(job: Job, policy: SavedPolicy, path: Path, discount: float) -> dict[str, Any]:
@@ -50,8 +63,18 @@ def assess_on_log(job: Job, policy: SavedPolicy, path: Path, discount: float) ->
             "--data needs a run of a PyTorch learner: cofpac, ace, offpac, td3 or deep_bounded_ac"
         )
     options = {"path": str(path), "columns": job.env.options.get("columns")}
-    log = load_log(replace(job.env, options=options), policy.codec, building.Functions(), ASSESSING_COPIES)
-    trained_on = _trained_on(log, job, policy)
+    log = load_log(
+        replace(job.env, options=options),
+        policy.codec,
+        building.Functions(),
+        ASSESSING_COPIES,
+        keep_unused=True,
+    )
+    objection = SCATTERED if log.scattered else hidden_cause(log)
+    if (trained_on := _trained_on(log, job, policy)) is None:
+        trained_on = np.zeros(len(log.rows), bool)
+        objection = UNRECORDED.format(path=job.env.options["path"])
+    log.split_where_changing(trained_on)
     if trained_on.all() or log.episode[-1] == 0:
         raise UserError(
             f"{path} has no episodes to spare: give a longer log, or train with env.holdout above 0"
@@ -61,7 +84,10 @@ def assess_on_log(job: Job, policy: SavedPolicy, path: Path, discount: float) ->
     )
     with one_thread():
         assessment = off_policy.evaluate(log, policy.actor, discount, trained_on, config)
+    if objection:
+        assessment.verdict, assessment.reason = CANNOT_TELL, objection
     return asdict(assessment) | {
+        "columns": log.notes,
         "discount": discount,
         "horizon": int(off_policy.remaining_steps(log).max()),
         "episodes": len(np.unique(log.episode[~trained_on])),

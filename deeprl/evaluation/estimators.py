@@ -5,6 +5,7 @@ uniformly over logged steps, follow the policy for the steps that remain, and di
 """
 
 from dataclasses import dataclass
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from deeprl import rules
 RESAMPLES = 2000
 MIN_EPISODES, MIN_EFFECTIVE_ROWS = 8, 30
 MARGIN = 0.02  # of the logger's value, or of its spread over states if that is larger
+CANNOT_TELL = "the data cannot tell"
 
 
 class Steps(NamedTuple):
@@ -83,6 +85,20 @@ class _Bootstrap:
         return Estimate(float(terms.mean()), float(low), float(high), _effective(weights))
 
 
+def _contradiction(gains: dict[str, Estimate], margin: float) -> str | None:
+    """`gains` are the estimates less the logger's value."""
+    usable = {name: gain for name, gain in gains.items() if gain.effective_rows >= MIN_EFFECTIVE_ROWS}
+    usable |= {name: gains[name] for name in ("direct", "doubly robust")}
+    for (name, high), (other, low) in permutations(usable.items(), 2):
+        if high.low > margin and low.high < -margin:
+            return f"the {name} estimate finds a gain, and the {other} one a loss"
+    direct, robust = gains["direct"], gains["doubly robust"]
+    gap = max(direct.low - robust.high, robust.low - direct.high)
+    if gap > max(margin, min(abs(direct.value), abs(robust.value))):
+        return "the direct and doubly robust ones lie further from each other than from the logger's value"
+    return None
+
+
 def assess(steps: Steps, fit: Fit) -> Assessment:
     interval, weight, i = _Bootstrap(steps.episode), fit.m * steps.rho, steps.interest
     robust = i * fit.v + weight * rules.td_error(steps.reward, steps.discount, fit.next_v, fit.q)
@@ -94,10 +110,14 @@ def assess(steps: Steps, fit: Fit) -> Assessment:
         "logging policy": interval(logger, i),
     }
     difference, direct = interval(robust - logger, weight.mean(0)), interval(i * fit.v - logger, i)
+    weighted = interval(weight * steps.reward - logger, weight.mean(0))
+    gains = {"direct": direct, "emphasis-weighted": weighted, "doubly robust": difference}
     margin = MARGIN * max(abs(logger.mean()), logger.std())
-    verdict = "the data cannot tell"
+    verdict = CANNOT_TELL
     if len(interval.starts) < MIN_EPISODES:
         reason = f"{len(interval.starts)} held-out episodes are fewer than {MIN_EPISODES}"
+    elif contradiction := _contradiction(gains, margin):
+        reason = f"the estimates contradict each other: {contradiction}"
     elif difference.high < -margin and direct.high < 0:
         verdict, reason = "worse", "the interval of the difference lies below zero"
     elif not (difference.low > margin and direct.low > 0):

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from deeprl import settings
-from deeprl.datasets.logs import Dataset, row_hashes
+from deeprl.datasets.hashing import row_hashes
+from deeprl.datasets.logs import Dataset
 from deeprl.datasets.transitions import Transitions, fill, transitions
 from deeprl.envs.layout import Layout
 from deeprl.evaluation.estimators import Assessment, Fit, Steps, assess

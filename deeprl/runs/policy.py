@@ -35,6 +35,7 @@ class SavedPolicy:
 
     def __init__(self, directory: str | Path, run: int = 0, saved: Saved | None = None) -> None:
         arrays, self.metadata = saved or load(directory)
+        self.directory = Path(directory)
         failures = self.metadata["failures"]
         if not 0 <= run < len(failures):
             raise UserError(f"{directory} has runs 0 to {len(failures) - 1}, and no run {run}")

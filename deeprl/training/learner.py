@@ -69,4 +69,5 @@ class Plan:
     cores_per_run: int = 1  # the most that it can use
     notes: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)  # added to summary.json
+    files: dict[str, bytes] = field(default_factory=dict)  # added to the run directory
     describe: Callable[[dict[str, Any], Path], str] | None = None  # more to show of one run's summary

@@ -55,6 +55,8 @@ class Training:
         if metadata.get("inputs", plan.metadata.get("inputs")) != plan.metadata.get("inputs"):
             raise UserError(f"the input file has changed since {directory} was trained on it")
         run_directory.describe(directory, job, plan.device, _size(job, plan)[1])
+        for name, content in plan.files.items():
+            storage.write_atomically(directory / name, content)
         wanted = len(runs) * plan.cores_per_run
         cores = cleanup.enter_context(machine.claimed_cores(wanted, job.workers))
         self.shards = metadata.get("shards") or job.workers or machine.cores()

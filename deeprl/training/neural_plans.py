@@ -132,4 +132,5 @@ def neural_plan(job: Job, algo: settings.Neural, functions: building.Functions) 
         cores_per_run=3,
         notes=notes,
         metadata=metadata,
+        files=log.files if log else {},
     )
