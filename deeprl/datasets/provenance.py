@@ -36,6 +36,22 @@ def _stretches(hashes: ndarray, length: int) -> ndarray:
     return keys
 
 
+def _telling_length(hashes: ndarray) -> tuple[int, float]:
+    """The shortest stretch that does not recur by chance, or 0; and the share of such stretches that recur.
+
+    Chance becomes far rarer as the length doubles. What hardly does was written to the log twice.
+    """
+    length, before = 1, 1.0
+    while length <= min(LONGEST_STRETCH, len(hashes)):
+        keys = pl.Series(_stretches(hashes, length))
+        if (share := 1 - keys.n_unique() / len(keys)) <= CHANCE:
+            return length, share
+        if 0.7 * before < share and before < 0.1:
+            return length // 2, before
+        length, before = 2 * length, share
+    return 0, 1.0
+
+
 def _episodes(hashes: ndarray, first: ndarray) -> pl.DataFrame:
     """Each episode's hash, how many equal ones come before it, and how many there are."""
     starts = np.flatnonzero(first)
@@ -77,15 +93,14 @@ class Record:
 
     def _by_stretches(self, own: ndarray, hashes: ndarray, episode: ndarray, sought: ndarray) -> ndarray:
         """The `sought` rows' origins, from the shortest stretches of rows that do not recur by chance."""
-        origin, length = np.full(len(hashes), NEW, np.int8), 1
-        while True:
-            if length > min(LONGEST_STRETCH, len(own), len(hashes)):
-                return origin
-            known = pl.Series("key", _stretches(own, length))
-            if (chance := 1 - known.n_unique() / len(known)) <= CHANCE:
-                break
-            length *= 2
-        sources = known.to_frame().with_row_index("source").unique("key", keep="none")
+        origin, (length, chance) = np.full(len(hashes), NEW, np.int8), _telling_length(own)
+        if not 0 < length <= len(hashes):
+            return origin
+        known = pl.DataFrame({"key": _stretches(own, length)}).with_row_index("source")
+        if chance > CHANCE:  # the log repeats itself, and one trained copy is enough
+            sources = known.sort(pl.Series(self.trained[: len(known)])).unique("key", keep="last")
+        else:
+            sources = known.unique("key", keep="none")
         wanted = pl.DataFrame({"key": _stretches(hashes, length)}).with_row_index("row")
         wanted = wanted.filter(sought[: len(wanted)])
         row, source = wanted.join(sources, on="key").select("row", "source").to_numpy().T

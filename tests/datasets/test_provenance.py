@@ -59,6 +59,12 @@ def test_copies(recognise, copy, states):
     assert np.array_equal(*recognise(made_up(0, 100, 40, states), COPIES[copy]))
 
 
+def test_a_trimmed_copy_of_a_log_that_holds_some_episodes_twice(recognise):
+    table = made_up(0, 100, 40)
+    table = pl.concat([table, table.filter(EPISODE < 4).with_columns(EPISODE + 100)])
+    assert np.array_equal(*recognise(table, lambda table: table.filter(STEP > 25)))
+
+
 def test_a_rounded_copy(recognise):
     assert np.array_equal(*recognise(made_up(0, 100, 40), COPIES["filtered"], float_precision=3))
 
