@@ -3,6 +3,8 @@ defaults:
   - env: Reacher
   - behavior: default
 
+env:
+  discount: null
 out: ???
 steps: 50000
 seed: 0

@@ -1,23 +1,30 @@
 # Later entries override earlier ones, and the command line overrides them all.
-# `tables` holds values that other files look up; it is no part of the job.
 defaults:
   - _self_
-  - algo: cofpac
+  - algo: cofpac  # its file includes the task's tuning from tuned/, or what the recipe changes from recipe/
   - optional tuned/pair: ${algo}_${env}
-  - optional preset: ${recipe}/${algo}
-  - env: Reacher  # after algo, whose files can then look it up
+  - env: Reacher  # Hydra lets a file look up only the choices below it in this list
   - behavior: default
-  - network: default
-  - recipe: default
+  - optional recipe: default
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 resume: null
+init: null  # an earlier run's directory, whose networks this one starts from
+recipe: default
+network: default  # or mlp, which is the same; linear; linear_critics
 seed: 0
 runs: 1
 device: auto
 workers: null
+
+env:
+  discount: null  # null is 1 - 3 / (the time limit), between 0.9 and 0.99; tabular learners take 0.99
+
+behavior:  # the noise around an online policy
+  std: 0.3
+  epsilon: 0.2
 
 log:
   every: null  # steps between logged points; null gives `points` of them

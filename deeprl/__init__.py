@@ -2,47 +2,96 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deeprl.errors import UserError
 
-__all__ = ["Results", "UserError", "load_policy", "run"]
+if TYPE_CHECKING:
+    import polars
+
+    from deeprl.runs.saved import Saved
+    from deeprl.training.callbacks import Callback
+
+__all__ = ["Results", "UserError", "load", "load_policy", "read_metrics", "run"]
 
 
-def load_policy(directory: str | Path, run: int = 0) -> Callable[[Any], Any]:
-    """A function from the environment's own observation to its own greedy action."""
-    from deeprl.runs.policy import SavedPolicy
+def load(
+    directory: str | Path, run: int | None = None, *, best: bool = False, trust: bool = False
+) -> "Saved":
+    """A trained agent, with `act`, `probabilities`, `value`, `q` and `emphasis` for batches of observations.
 
-    return SavedPolicy(directory, run)
+    Args:
+        directory: a run directory.
+        run: an index in its stack. The default is the best setting's first seed.
+        best: take the agent from the best point of the run's curve, not from its last.
+        trust: allow someone else's run directory to import the code that it names, now and later.
+    """
+    from deeprl.runs import saved, trusting
+
+    if trust:
+        trusting.trust(Path(directory))
+    return saved.load(directory, run, best)
+
+
+def load_policy(
+    directory: str | Path, run: int | None = None, *, best: bool = False, trust: bool = False
+) -> Callable[[Any], Any]:
+    """A function from one of the environment's own observations to its own greedy action; see `load`."""
+    return load(directory, run, best=best, trust=trust)
+
+
+def read_metrics(directory: str | Path) -> "polars.DataFrame":
+    """A run directory's logged points: a row for each run and step, and a column for each metric."""
+    from deeprl.report.table import metrics_table
+
+    return metrics_table(Path(directory))
 
 
 class Results(dict[str, Any]):
-    """What `summary.json` holds, and where it is."""
+    """What `summary.json` holds, and in `directory`, where it is."""
 
     directory: Path
 
-    def policy(self, run: int = 0) -> Callable[[Any], Any]:
-        return load_policy(self.directory, run)
+    def agent(self, run: int | None = None, *, best: bool = False) -> "Saved":
+        """See `deeprl.load`."""
+        return load(self.directory, run, best=best)
+
+    def policy(self, run: int | None = None, *, best: bool = False) -> Callable[[Any], Any]:
+        """See `deeprl.load_policy`."""
+        return load_policy(self.directory, run, best=best)
+
+    def metrics(self) -> "polars.DataFrame":
+        """See `deeprl.read_metrics`."""
+        return read_metrics(self.directory)
 
 
 def run(
-    algo: str | None = None,
+    algo: str | type | None = None,
     env: str | Callable[[], Any] | None = None,
     *,
     directory: str | Path | None = None,
+    eval_env: str | Callable[[], Any] | None = None,
+    callback: "Callback | None" = None,
+    config_dir: str | Path | None = None,
     **overrides: Any,
 ) -> Results:
-    """Train as `python -m deeprl.train` does. `env` is a name, or a function that makes an environment.
+    """Train as `python -m deeprl.train` does.
 
-    Write the key `algo.critic.lr` as `algo__critic__lr=0.01` or `**{"algo.critic.lr": 0.01}`.
+    Args:
+        algo: an algorithm's name, or an agent's class.
+        env: a task's name, a Gymnasium id, or a function that makes a new environment.
+        directory: where the results go. The default is a new folder in `runs/`.
+        eval_env: a Gymnasium id or a function, for the environment that scores the policy.
+        callback: called with each logged `Point`. A true result stops the run, which is then saved.
+        config_dir: a folder of your own config files, laid out as `conf/` is.
+        overrides: any config key, with `__` for a dot: `algo__critic__lr=0.01`, `init=DIR`, `resume=DIR`.
     """
-    from deeprl.training.launch import from_python
+    from deeprl.launch import from_python
 
     given = {name.replace("__", "."): value for name, value in overrides.items()}
-    given |= {
-        name: value for name, value in (("algo", algo), ("env", env), ("hydra.run.dir", directory)) if value
-    }
-    summary, where = from_python(given)
+    named = {"algo": algo, "env": env, "env.eval_id": eval_env, "hydra.run.dir": directory}
+    given |= {name: value for name, value in named.items() if value}
+    summary, where = from_python(given, [Path(config_dir)] if config_dir else [], callback)
     results = Results(summary)
     results.directory = where
     return results

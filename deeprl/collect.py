@@ -1,6 +1,6 @@
 """`python -m deeprl.collect`: see `--help`."""
 
-from deeprl.config import cli
+from deeprl import cli
 
 if __name__ == "__main__":
     cli.collect()

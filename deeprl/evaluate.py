@@ -35,7 +35,14 @@ def _offline_table(result: dict[str, Any]) -> str:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m deeprl.evaluate", description=__doc__)
     parser.add_argument("directory", type=Path, metavar="DIR")
-    parser.add_argument("--run", type=int, help="index in the stack (default: all; 0 with --data or --video)")
+    parser.add_argument(
+        "--run",
+        type=int,
+        help="index in the stack (default: all; with --data or --video, the best setting's first)",
+    )
+    parser.add_argument(
+        "--best", action="store_true", help="the policy at the best point of the curve, not the last"
+    )
     parser.add_argument("--episodes", type=int, help="default: 100, or 3 with --video")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
@@ -60,26 +67,26 @@ def main() -> None:
         os.environ.setdefault("MUJOCO_GL", "osmesa")  # read when MuJoCo is first imported
 
     from deeprl.runs.directory import read_job
-    from deeprl.runs.policy import SavedPolicy
+    from deeprl.runs.saved import load
 
     job = read_job(args.directory)
     if args.data:
         from deeprl.evaluation.assessment import assess_on_log
 
-        result = assess_on_log(job, SavedPolicy(args.directory, args.run or 0), args.data, args.discount)
+        result = assess_on_log(job, load(args.directory, args.run, args.best), args.data, args.discount)
         print(json.dumps(result) if args.json else _offline_table(result))
         return
 
     if args.video:
         from deeprl.evaluation import video
 
-        video.record(job, SavedPolicy(args.directory, args.run or 0), args.video, args.episodes or 3)
+        video.record(job, load(args.directory, args.run, args.best), args.video, args.episodes or 3)
         print(f"Wrote {args.video}")
         return
 
     from deeprl.evaluation import scoring
 
-    results = scoring.scores(job, args.directory, args.run, args.episodes or 100)
+    results = scoring.scores(job, args.directory, args.run, args.best, args.episodes or 100)
     names = list(next(iter(results.values())))
     rows = [[label, *(_interval(**scores[name]) for name in names)] for label, scores in results.items()]
     print(

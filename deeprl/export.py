@@ -11,7 +11,10 @@ from deeprl.errors import UserError
 def main() -> None:
     parser = argparse.ArgumentParser("python -m deeprl.export", description=__doc__)
     parser.add_argument("directory", type=Path, metavar="DIR")
-    parser.add_argument("--run", type=int, default=0, help="index in the stack")
+    parser.add_argument("--run", type=int, help="index in the stack (default: the best setting's first)")
+    parser.add_argument(
+        "--best", action="store_true", help="the policy at the best point of the curve, not the last"
+    )
     parser.add_argument(
         "--out", type=Path, help=".pt2 or .onnx (default: DIR/policy.pt2, and .onnx with that extra)"
     )
@@ -20,10 +23,10 @@ def main() -> None:
         raise UserError("--out must end in .pt2 or .onnx")
 
     from deeprl.runs.exporting import export
-    from deeprl.runs.policy import SavedPolicy
+    from deeprl.runs.saved import load
 
-    policy = SavedPolicy(args.directory, args.run)
-    name = f"policy_{args.run}" if args.run else "policy"
+    policy = load(args.directory, args.run, args.best)
+    name = "best_" * args.best + "policy" + f"_{policy.run}" * (policy.run != policy.metadata["best_run"])
     suffixes = (".pt2", ".onnx") if find_spec("onnxscript") else (".pt2",)
     for path in [args.out] if args.out else [args.directory / (name + suffix) for suffix in suffixes]:
         path.parent.mkdir(parents=True, exist_ok=True)

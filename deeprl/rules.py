@@ -4,7 +4,11 @@ Predictions go in; errors and coefficients come out. PyTorch calls these functio
 the streaming learners compile them with Numba and call them on scalars. A *coefficient* multiplies
 the gradient of a prediction: for a linear model, its feature vector.
 
-`discount` is always that of the transition, so it is 0 where an episode terminates.
+`discount` is always that of the transition, so it is 0 where an episode terminates. `rho` is π/μ.
+
+The papers: Sutton et al., 2009 (GTD2 and TDC); Sutton, Mahmood and White, 2016 (emphatic TD); Imani,
+Graves and White, 2018 (ACE); Zhang, Liu, Yao and Whiteson, 2020 (GEM, GQ2 and COF-PAC); Ghiassian et al.,
+2020 (TDRC); and Gosavi (the bounded actor-critic).
 """
 
 from typing import Any
@@ -18,23 +22,24 @@ def td_error(reward: Value, discount: Value, next_value: Value, value: Value) ->
 
 
 def followon(interest: Value, discount: Value, rho: Value, previous: Value) -> Value:
-    """M' = i(S') + γ ρ M: the follow-on trace, and a sample of the emphasis operator."""
+    """M' = i(S') + γ ρ M: the follow-on trace (Sutton et al., 2016), and a sample of the emphasis."""
     return interest + discount * rho * previous
 
 
 def emphasis_error(interest: Value, discount: Value, rho: Value, m: Value, next_m: Value) -> Value:
-    """δ̄ = i(S') + γ ρ m(S) − m(S')."""
+    """δ̄ = i(S') + γ ρ m(S) − m(S'): GEM's error (Zhang et al., 2020)."""
     return followon(interest, discount, rho, m) - next_m
 
 
 def ace_weight(interest: Value, trace: Value, lam: Value) -> Value:
-    """(1 − λ) i + λ M."""
+    """(1 − λ) i + λ M (Imani et al., 2018)."""
     return (1 - lam) * interest + lam * trace
 
 
 def gradient_td(error: Value, h: Value, carry: Value) -> tuple[Value, Value, Value]:
-    """GTD2's shape, which GEM and GQ2 share. `h` is the auxiliary estimate of `error`.
+    """GTD2's shape (Sutton et al., 2009), which GEM and GQ2 share.
 
+    `h` is the auxiliary estimate of `error`.
     `carry` is the factor on the bootstrapped prediction inside `error`: γρ for GEM and GQ2.
     Returns the coefficients of the prediction being fitted, the bootstrapped one, and h.
     """
@@ -42,7 +47,7 @@ def gradient_td(error: Value, h: Value, carry: Value) -> tuple[Value, Value, Val
 
 
 def corrected_td(error: Value, h: Value, carry: Value) -> tuple[Value, Value, Value]:
-    """TDC's shape: `gradient_td` with the sampled error on the prediction being fitted."""
+    """TDC's shape (Sutton et al., 2009): `gradient_td` with the sampled error on the fitted prediction."""
     return error, -carry * h, error - h
 
 
@@ -52,7 +57,7 @@ def semi_gradient(error: Value, h: Value, carry: Value) -> tuple[Value, Value, V
 
 
 def safeguard(norm: float, radius: float) -> float:
-    """Γ, which shrinks COF-PAC's actor step while a critic's weights are longer than C₀."""
+    """Γ, which shrinks the actor's step while a critic's weights are longer than C₀ (Zhang et al., 2020)."""
     return 1.0 if norm < radius else (1 + radius) / (1 + norm)
 
 

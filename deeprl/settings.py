@@ -1,12 +1,13 @@
 """Typed settings: what `conf/` is converted to, once, before any work starts.
 
-The values live in `conf/`; this file holds their types and ranges. It imports nothing heavy, so a
-bad config is refused at once.
+The values live in `conf/`; this file holds their types and ranges. A PyTorch agent's own settings stand
+beside it, in `agents/`. This file imports nothing heavy, so a bad config is refused at once.
 """
 
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 Count = Annotated[int, Meta(ge=1, le=10**15)]
 Index = Annotated[int, Meta(ge=0, le=10**15)]
@@ -16,6 +17,7 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 # A list in one of these places is a grid: every combination is trained, in one stack.
 SizeGrid = Size | Annotated[list[Size], Meta(min_length=1)]
 FractionGrid = Fraction | Annotated[list[Fraction], Meta(min_length=1)]
+Code = Any  # `module:name`, or the class or function itself
 
 
 class Base(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -26,18 +28,29 @@ class Env(Base):
     name: str
     kind: Literal["gym", "problem", "continuous_problem", "mdp", "log"]
     discount: Fraction | None = None
-    interest: str | None = None
+    interest: Code = None
     # Gymnasium tasks; for a log, the task that scores the policy.
-    id: str | None = None
+    id: Code = None
     kwargs: dict[str, Any] = {}
+    eval_id: Code = None
+    eval_kwargs: dict[str, Any] = {}
+    seed_bits: Literal[31, 64] = 31  # many simulators take no larger seed than a C int
     max_episode_steps: Count | None = None
     action_type: Literal["box", "discrete"] | None = None
     fast: bool = True
     # Finite problems, MDP files and logs: `target` builds one from `options`.
-    target: str | None = None
+    target: Code = None
     options: dict[str, Any] = {}
     baselines: str | None = None
     restart: Count | None = None
+
+    @property
+    def title(self) -> str:
+        return getattr(self.id, "__name__", self.name) if callable(self.id) else self.id or self.name
+
+    @property
+    def is_problem(self) -> bool:
+        return self.kind.endswith("problem")
 
 
 class Behavior(Base):
@@ -46,7 +59,7 @@ class Behavior(Base):
     std: Positive = 0.1
     epsilon: Annotated[float, Meta(gt=0, le=1)] = 0.1
     path: str | None = None
-    run: Index = 0
+    run: Index | None = None
 
 
 class Schedule(Base):
@@ -67,6 +80,7 @@ class Network(Schedule, kw_only=True):
     last_scale: Size
     optimizer: Literal["sgd", "rmsprop", "adam", "muon"]
     weight_decay: SizeGrid
+    encoder: Code = None  # None is `algo.encoder`
 
 
 class Actor(Network, kw_only=True):
@@ -101,30 +115,16 @@ class Critic(Estimator, kw_only=True):
     max_actor_rho: Positive = 2.0
 
 
-class Emphasis(Estimator, kw_only=True):
-    link: Literal["floor", "softplus", "linear"]
-    every_batch: bool
-
-
-class Weighting(Base):
-    """The weight on the actor's update. `target` names the class; the rest is for its use."""
-
-    target: str
-    discount: Fraction | None = None
-    width: Positive | None = None
-    normalize: bool = False
-    lam: FractionGrid = 1.0
-    window: Count = 16
-
-
-class Algo(Base, tag_field="family"):
+class Algo(Base):
     name: str
+    family: Literal["neural", "linear", "tabular"]
 
 
 class Neural(Algo, kw_only=True):
-    """Learners on the PyTorch engine. `agent` names the class."""
+    """What every PyTorch agent has. `agent` is its class."""
 
-    agent: str
+    agent: Code
+    encoder: Code = "auto"
     envs: Count
     warmup: Count
     steps_per_update: Positive
@@ -136,27 +136,14 @@ class Neural(Algo, kw_only=True):
     critic: Critic
     capture: bool | None = None
 
-
-class ActorCritic(Neural, tag="actor_critic", kw_only=True):
-    time_limit_is_terminal: bool
-    max_critic_norm: Positive | None
-    weighting: Weighting
-    emphasis: Emphasis | None = None
+    def networks(self) -> dict[str, Network]:
+        return {name: value for name, value in asdict(self).items() if isinstance(value, Network)}
 
 
-class TD3(Neural, tag="td3", kw_only=True):
-    target_std: Size
-    target_clip: Size
-
-
-class DeepBounded(Neural, tag="deep_bounded"):
-    pass
-
-
-class Linear(Algo, tag="linear"):
+class Linear(Algo):
     """Streaming learners on linear features. `rule` names the step function."""
 
-    rule: str
+    rule: Code
     learns: tuple[Literal["trace", "emphasis", "v", "q", "policy"], ...]
     lr: SizeGrid = 0.0
     emphasis_lr: SizeGrid = 0.0
@@ -193,8 +180,8 @@ class Exploration(Base):
     temperature: Positive
 
 
-class Tabular(Algo, tag="tabular"):
-    rule: str
+class Tabular(Algo):
+    rule: Code
     critic: StepSize
     explore: Exploration
     eta: Annotated[float, Meta(gt=0, lt=1)]
@@ -215,14 +202,23 @@ class Logging(Base):
 
 
 class Job(Base):
-    algo: ActorCritic | TD3 | DeepBounded | Linear | Tabular
+    """`algo` is an instance of `Algo`.
+
+    `grid` lists its keys that hold a list in place of a number, and `unstacked` those of them whose
+    values cannot share a stack.
+    """
+
+    algo: Any
     env: Env
     behavior: Behavior
     recipe: str
-    network: str
+    network: Literal["default", "mlp", "linear", "linear_critics"]
     seed: Index
     runs: Count
     steps: Count
     device: Literal["auto", "cpu", "cuda"]
     workers: Count | None
     log: Logging
+    init: str | None = None
+    grid: tuple[str, ...] = ()
+    unstacked: tuple[str, ...] = ()

@@ -2,8 +2,7 @@
 
 from omegaconf import DictConfig
 
-from deeprl.config import cli
-from deeprl.training import launch
+from deeprl import cli, launch
 
 
 def main(config: DictConfig) -> float:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import deeprl
+from deeprl import launch
 from deeprl.config import compose
 from deeprl.report import curves
 from deeprl.settings import Job
-from deeprl.training import launch
 
 
 def finished(directory: Path, **overrides: Any) -> deeprl.Results:

@@ -11,6 +11,7 @@ import torch
 from common import finished, job, scores, spread, table
 from controllers import RULES
 
+import deeprl
 from deeprl.config import compose
 from deeprl.datasets import log_files
 from deeprl.datasets.collecting import collect_log
@@ -26,7 +27,6 @@ from deeprl.finite import problems
 from deeprl.finite.envs import FiniteEnv
 from deeprl.nn.distributions import Normal
 from deeprl.runs.directory import read_job
-from deeprl.runs.policy import SavedPolicy
 
 NOISE = {
     "Reacher": {"trained": 0.1, "rule": 0.05},
@@ -76,9 +76,9 @@ def assessed(directory: Path, log: Path, run: int = 0, sabotage: bool = False) -
     """To sabotage a policy is to push its actions to their upper bound."""
     saved = directory / f"assessment_{run}_{sabotage}.json"
     if not saved.exists():
-        policy = SavedPolicy(directory, run)
+        policy = deeprl.load(directory, run)
         if sabotage:
-            policy.actor.net.split(policy.actor.net.flat)[0][-1][:, -1] += 5
+            policy.policy.actor.network.mlp.output.bias.data += 5
         saved.write_text(json.dumps(assess_on_log(read_job(directory), policy, log, 0.99)))
     return json.loads(saved.read_text())
 
@@ -106,8 +106,8 @@ def controller(out: Path, env: str, kind: str) -> Callable[[np.ndarray], np.ndar
         return lambda obs: RULES[env](obs).clip(-1, 1).astype(np.float32)
     return (
         finished(out / f"{env}_teacher", env=env, seed=500, log__points=1, log__final_episodes=1)
-        .policy()
-        .actor.greedy
+        .agent()
+        .policy.greedy
     )
 
 
@@ -118,7 +118,7 @@ def rescaled(act: Callable[..., np.ndarray], own: Codec, task: Task) -> Callable
 
 def narrow(out: Path, env: str, kind: str, noise: float, seeds: range) -> list[Any]:
     """Each seed has its own log, from one controller with noise."""
-    task = building.task(job(f"env={env}").env, building.Functions())
+    task = building.task(job(f"env={env}").env)
     clean = controller(out, env, kind)
     noisy = samplers.sampler(lambda obs: Normal(torch.from_numpy(clean(obs.numpy())), torch.tensor(noise)))
     episodes = Episodes.benchmark(task, noisy, task.time_limit, 1, EPISODES[env])
@@ -127,14 +127,14 @@ def narrow(out: Path, env: str, kind: str, noise: float, seeds: range) -> list[A
         name = f"{env}_{kind}_{noise}_{seed}"
         if not (log := out / f"{name}.parquet").exists():
             log_files.write(log, logged(task, noisy, seed, 50_000))
-        policy = finished(out / name, env="Log", env__path=log, seed=seed).policy()
-        greedy = rescaled(lambda obs, _, actor=policy.actor: actor.greedy(obs), policy.codec, task)
+        policy = finished(out / name, env="Log", env__path=log, seed=seed).agent()
+        greedy = rescaled(lambda obs, _, own=policy.policy: own.greedy(obs), policy.codec, task)
         returns.append(episodes.play(greedy).returns[0])
         gain = returns[-1] - logger["return"][0]
         kept += gain.mean() + 1.96 * gain.std(ddof=1) / len(gain) ** 0.5 >= 0
         verdicts.append(assessed(out / name, log)["verdict"])
         objective = episodes.play(
-            rescaled(policy.actor.sample, policy.codec, task), episodes.switch
+            rescaled(policy.policy.sample, policy.codec, task), episodes.switch
         ).discounted
         false += verdicts[-1] == "better" and objective.mean() <= logger["objective"].mean()
     return [

@@ -14,8 +14,8 @@ from deeprl.command import as_command
 from deeprl.envs import behaviors, building
 from deeprl.evaluation.episodes import Episodes
 from deeprl.report import curves, figures
+from deeprl.runs import grid
 from deeprl.runs.directory import read_job
-from deeprl.training import grid
 
 FEATURES = ("original", "one_hot", "zero_hot", "aliased")
 OPTIMUM = np.array([384.3333, 432.6667])  # of Gosavi's MDP
@@ -107,7 +107,7 @@ def prediction(r: Reproduction) -> None:
 
 def zero_torque(results: deeprl.Results) -> dict[str, float]:
     job = read_job(results.directory)
-    task = building.task(job.env, building.Functions())
+    task = building.task(job.env)
     with closing(
         Episodes.benchmark(task, behaviors.uniform(task), 50, 1, job.log.final_episodes)
     ) as episodes:

@@ -55,6 +55,19 @@ def tasks(out: Path, only: list[str]) -> str:
     return table(["task", "steps", "seeds", "return", "worst seed", "objective", "random return"], rows)
 
 
+def breakout(out: Path, only: list[str]) -> str:
+    """MinAtar's Breakout, from the `bench` extra, with the default encoder and without one."""
+    import minatar.gym
+
+    minatar.gym.register_envs()
+    rows = []
+    for encoder in only or ("auto", "flatten"):
+        given = {"env": "MinAtar/Breakout-v1", "steps": 100_000, "runs": 3, "algo__encoder": encoder}
+        returns = scores(finished(out / encoder, **given, **FINAL_ONLY))
+        rows.append([encoder, spread(returns), f"{returns.min():.4g}"])
+    return table(["algo.encoder", "return", "worst seed"], rows)
+
+
 def forks(out: Path, only: list[str]) -> str:
     rows = []
     for env, prefix in (("Fork", "linear_"), ("Fork", ""), ("ContinuousFork", "")):
@@ -214,13 +227,13 @@ def ablation(out: Path, only: list[str]) -> str:
 
 
 STUDIES: dict[str, Callable[[Path, list[str]], str]] = {
-    study.__name__: study for study in (tasks, forks, devices, prediction, tabular, ablation)
+    study.__name__: study for study in (tasks, breakout, forks, devices, prediction, tabular, ablation)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("only", nargs="*", help="rows of `tasks` or `ablation` (default: all)")
+    parser.add_argument("only", nargs="*", help="rows of `tasks`, `breakout` or `ablation` (default: all)")
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
     print(STUDIES[args.study](args.out / args.study, args.only))

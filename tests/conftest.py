@@ -1,4 +1,6 @@
 import itertools
+import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -7,6 +9,8 @@ import deeprl
 
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+DATA_HOME = tempfile.TemporaryDirectory()  # the record of trusted code is not the user's own
+os.environ["XDG_DATA_HOME"] = DATA_HOME.name
 
 
 @pytest.fixture

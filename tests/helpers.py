@@ -3,17 +3,20 @@
 import os
 import subprocess
 import sys
+import textwrap
+import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import torch
 from gymnasium import spaces
 
+from deeprl import launch
 from deeprl.agents.weightings import Interest
 from deeprl.config import compose
 from deeprl.runs import storage
-from deeprl.training import launch
 
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
@@ -46,18 +49,31 @@ def checkpoint(results):
     return storage.load(results.directory / storage.CHECKPOINT)[0]
 
 
-def restored_agent(results):
-    """The trained agent of a one-run job, and the scale of its rewards."""
-    from deeprl.envs import building
-    from deeprl.runs.directory import read_job
-    from deeprl.training import neural_plans
+def weights(results, part="actor"):
+    """(runs, ·): all of a part's parameters, from the checkpoint."""
+    found = storage.section(checkpoint(results), f"agent/{part}.network.")
+    return np.hstack([array.reshape(len(array), -1) for _, array in sorted(found.items())])
 
-    saved = read_job(results.directory)
-    plan = neural_plans.neural_plan(saved, saved.algo, building.Functions())
-    learner = plan.make(saved.algo, [saved.seed], 0)
-    learner.restore(checkpoint(results), saved.steps)
-    learner.close()
-    return learner.agent, float(learner.source.reward_scale)
+
+def script(tmp_path, text, *arguments, timeout=120, **options):
+    """Run a user's own program."""
+    (tmp_path / "script.py").write_text(textwrap.dedent(text))
+    call = [sys.executable, "script.py", *map(str, arguments)]
+    options = {"env": ENVIRONMENT, "cwd": tmp_path} | options
+    return subprocess.run(call, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def assert_gone(processes):
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 10
+    while any(map(running, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def points(*values):
@@ -188,3 +204,31 @@ class Counting(Interest):
     def weight(self, batch, rho):
         self.count += batch.interest.mean().item()
         return self.count * batch.interest
+
+
+class Pixels(gym.Env):
+    """Pays 1 for saying whether a short bar, somewhere in a picture, is upright."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape=(6, 6, 2)):
+        self.observation_space = spaces.Box(0, 255, shape, np.uint8)
+
+    def _show(self):
+        shape = self.observation_space.shape
+        picture = np.zeros(shape, np.uint8)
+        plane = picture if len(shape) == 2 else picture[0] if shape[0] < shape[2] else picture[..., 0]
+        self.upright, size = int(self.np_random.integers(2)), len(plane) // 2
+        row, column = self.np_random.integers(np.subtract(plane.shape, size - 1))
+        plane[row : row + (size if self.upright else 1), column : column + (1 if self.upright else size)] = (
+            255
+        )
+        return picture
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._show(), {}
+
+    def step(self, action):
+        reward = float(action == self.upright)
+        return self._show(), reward, False, False, {}

@@ -1,5 +1,9 @@
 # @package _global_
-defaults: [base/tabular, _self_]
+defaults:
+  - base/tabular
+  - _self_
+  - optional /recipe/bounded_ac: ${recipe}
+
 algo:
   name: bounded_ac
   greedy_critic: true

@@ -1,17 +1,22 @@
 # @package _global_
-defaults: [base/actor_critic, _self_]
+defaults:
+  - base/actor_critic
+  - _self_
+  - optional /recipe/actor_critic: ${recipe}
+
 algo:
   name: cofpac
   weighting:
     target: deeprl.agents.weightings:Emphasis
   emphasis:
+    encoder: null
     hidden: [32, 32]
     activation: relu
     layer_norm: false
     last_scale: 0.01
     optimizer: adam
     weight_decay: 0.0
-    lr: ${oc.select:tables.emphasis_lr,0.003}
+    lr: ${if_finite:0.01,0.003}
     schedule: linear
     delay: 0.0
     hold: 0.4

@@ -1,5 +1,9 @@
 # @package _global_
-defaults: [base/linear, _self_]
+defaults:
+  - base/linear
+  - _self_
+  - optional /recipe/gem_etd: ${recipe}
+
 algo:
   name: gem_etd
   learns: [v, emphasis]

@@ -1,12 +1,11 @@
 # @package _global_
 defaults:
   - base/neural
-  - optional /tuned/neural: ${env}
   - _self_
+  - optional /recipe/td3: ${recipe}
 
 algo:
   name: td3
-  family: td3
   agent: deeprl.agents.td3:TD3
   target_std: 0.05
   target_clip: 0.5

@@ -1,4 +1,2 @@
-# The learner's or the problem's own behaviour; otherwise uniform.
-name: ${oc.select:tables.behavior,default}
-std: 0.3
-epsilon: ${oc.select:tables.epsilon,0.2}
+# A finite problem's or a log's own; uniform on a named task; online on any other.
+name: default

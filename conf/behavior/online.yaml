@@ -1,3 +1,2 @@
+# The current policy with noise, after a uniform warm-up.
 name: online
-std: 0.3
-epsilon: 0.2

@@ -3,7 +3,6 @@
 defaults:
   - override /algo: gem_etd
   - override /env: Baird
-  - override /recipe: paper
 
 runs: 30
 steps: 100000
@@ -12,6 +11,7 @@ env:
 log:
   tensorboard_runs: 0
 algo:
+  emphasis_init_std: 1.0  # as under recipe=paper
   lr: [1.00000e-01, 5.00000e-02, 2.50000e-02, 1.25000e-02, 6.25000e-03,
        3.12500e-03, 1.56250e-03, 7.81250e-04, 3.90625e-04, 1.95313e-04,
        9.76563e-05, 4.88281e-05, 2.44141e-05, 1.22070e-05, 6.10352e-06,

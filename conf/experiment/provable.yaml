@@ -1,8 +1,7 @@
 # @package _global_
 # As near to the theorem as the PyTorch agent goes: linear gradient-TD critics with a ridge, the true
 # ratio, plain SGD, and an MLP actor whose step size over the critics' tends to 0.
-defaults:
-  - override /network: linear_critics
+network: linear_critics
 
 algo:
   weighting: {discount: null, width: null, normalize: false}

@@ -1,1 +1,1 @@
-"""PyTorch learners. They see batches and noise, never an environment, a logger or Hydra."""
+"""PyTorch agents, one to a file. They see batches, never an environment, a logger or Hydra."""

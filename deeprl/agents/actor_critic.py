@@ -1,6 +1,9 @@
-"""The emphatic actor-critic: Off-PAC, ACE and COF-PAC, under either recipe."""
+"""The emphatic actor-critic, under either recipe.
 
-import pkgutil
+Off-PAC (Degris et al., 2012), ACE (Imani et al., 2018) and COF-PAC (Zhang et al., 2020) differ only in the
+weighting of the actor's update.
+"""
+
 from collections.abc import Sequence
 
 import torch
@@ -9,106 +12,92 @@ from torch import Tensor
 from deeprl import settings
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import ActionValue, StateValue, policy_action
-from deeprl.agents.estimator import sum_over_runs
-from deeprl.agents.regularizers import Bonus, supported
-from deeprl.agents.weightings import Emphasis, Interest, ratio
-from deeprl.nn.actor import Spec
-from deeprl.nn.distributions import Distribution
-from deeprl.nn.optim import clip_jointly, gradients
+from deeprl.agents.estimator import Estimator
+from deeprl.agents.regularizers import Bonus, behavior_penalty
+from deeprl.agents.weightings import Emphasis, EmphasisSettings, Interest, WeightingSettings, ratio
+from deeprl.naming import resolve
+from deeprl.nn.optim import clip_jointly, gradients, sum_over_runs
 from deeprl.nn.replay import Batch
+from deeprl.nn.spec import Spec
 
 
 class ActorCritic(Agent):
-    """One update is a critic step on each batch, then an actor step on the last."""
+    """One update is a step of the critics on each batch, and then an actor step on the last."""
 
-    def __init__(
-        self, config: settings.ActorCritic, spec: Spec, seeds: Sequence[int], device: torch.device | str
-    ) -> None:
-        super().__init__(config, spec, seeds, device)
-        self.config = config
-        self.critic = (ActionValue if config.critic.kind == "action" else StateValue)(
-            config.critic, spec, seeds, device
-        )
-        self.weighting: Interest = pkgutil.resolve_name(config.weighting.target)(
-            config, self.actor, seeds, device
-        )
-        self.bonus = Bonus(self.actor)
-        self.estimators["critic"] = self.critic
+    class Settings(settings.Neural, kw_only=True):
+        time_limit_is_terminal: bool
+        max_critic_norm: settings.Positive | None
+        weighting: WeightingSettings
+        emphasis: EmphasisSettings | None = None
+
+    defaults = "cofpac"
+
+    def __init__(self, config: Settings, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.critic = (ActionValue if config.critic.kind == "action" else StateValue)(config.critic, spec)
+        make_weighting = resolve(config.weighting.target, "algo.weighting.target")
+        weighting: Interest = make_weighting(config, spec, lambda obs: self.actor(obs))
         # The released recipe trains the emphasis under every weighting. Through the joint clip on the
         # gradient, that changes what the value critic learns.
-        spectator = config.emphasis is not None and self.weighting.estimator is None
-        self.emphasis = Emphasis(config, self.actor, seeds, device) if spectator else self.weighting
-        if self.emphasis.estimator is not None:
-            self.estimators["emphasis"] = self.emphasis.estimator
-        self.emphasis_on_every_batch = config.emphasis is not None and config.emphasis.every_batch
+        self.emphasis_critic = weighting if isinstance(weighting, Emphasis) else None
+        if self.emphasis_critic is None and config.emphasis is not None:
+            self.emphasis_critic = Emphasis(config, spec, weighting.actor)
+        self.weighting = weighting
+        self.bonus = Bonus(config.actor, spec)
 
-    def update(self, batches: Sequence[Batch], noise: Sequence[Tensor]) -> Samples:
-        for batch, u in zip(batches[:-1], noise):
+    def update(self, batches: Sequence[Batch]) -> Samples:
+        config, critic, emphasis, samples = self.config, self.critic, self.emphasis_critic, {}
+        for batch in batches:
+            ends = batch.last if config.time_limit_is_terminal else batch.terminated
+            discount = self.spec.discount * (1 - ends)
+            pi = self.actor(batch.obs)
             with torch.no_grad():
-                needs_rho = self.emphasis_on_every_batch or isinstance(self.critic, StateValue)
-                earlier_rho = self._rho(self.actor(batch.obs), batch) if needs_rho else None
-            self._critic_step(batch, earlier_rho, u, self.emphasis_on_every_batch)
-        batch = batches[-1]
-        pi = self.actor(batch.obs)
-        rho = self._rho(pi, batch)
-        return self._critic_step(batch, rho, noise[-2], True) | self._actor_step(batch, pi, rho, noise[-1])
+                rho = ratio(pi.widened(config.weighting.width), batch)
 
-    @torch.no_grad()
-    def _rho(self, pi: Distribution, batch: Batch) -> Tensor:
-        return ratio(pi.widened(self.config.weighting.width), batch)
+            # The value critic: δ = R + γ E_π q(S′, ·) − q(S, A), or ρδ for a critic of v.
+            if isinstance(critic, ActionValue):
+                with torch.no_grad():
+                    next_action = policy_action(self.actor(batch.next_obs), batch.next_noise)
+                loss, samples["loss/critic"] = critic.learn(batch, discount, next_action)
+            else:
+                clipped = rho.clamp(max=config.critic.max_rho)
+                loss, samples["loss/critic"] = critic.learn(batch, discount, clipped)
 
-    def _discount(self, batch: Batch) -> Tensor:
-        return self.spec.discount * (
-            1 - (batch.last if self.config.time_limit_is_terminal else batch.terminated)
-        )
+            # The emphasis critic: δ̄ = i(S′) + γρ m(S) − m(S′).
+            learning: list[Estimator] = [critic]
+            if emphasis is not None and (emphasis.every_batch or batch is batches[-1]):
+                emphasis_loss, samples["loss/emphasis"] = emphasis.loss(batch, rho)
+                loss = loss + emphasis_loss
+                learning.append(emphasis.estimator)
+            grads = gradients(loss, [estimator.optimizer for estimator in learning])
+            if config.max_critic_norm is not None:
+                clip_jointly(grads, self.spec.runs, config.max_critic_norm)
+            for estimator, grad in zip(learning, grads):
+                estimator.step(grad)
 
-    def _critic_step(self, batch: Batch, rho: Tensor | None, noise: Tensor, with_emphasis: bool) -> Samples:
-        if isinstance(self.critic, ActionValue):
-            with torch.no_grad():
-                next_action = policy_action(self.actor(batch.next_obs), noise)
-            loss, error = self.critic.learn(batch, self._discount(batch), next_action)
-        else:
-            assert rho is not None
-            loss, error = self.critic.learn(
-                batch, self._discount(batch), rho.clamp(max=self.config.critic.max_rho)
-            )
-        samples, learning = {"loss/critic": error}, [self.estimators["critic"]]
-        if with_emphasis and self.emphasis.estimator is not None:
-            assert rho is not None
-            emphasis_loss, samples["loss/emphasis"] = self.emphasis.loss(batch, rho)
-            loss = loss + emphasis_loss
-            learning.append(self.emphasis.estimator)
-        grads = gradients(loss, [estimator.net for estimator in learning])
-        if self.config.max_critic_norm is not None:
-            clip_jointly(grads, self.runs, self.config.max_critic_norm)
-        for estimator, grad in zip(learning, grads):
-            estimator.step(grad)
-        return samples
-
-    def _actor_step(self, batch: Batch, pi: Distribution, rho: Tensor, noise: Tensor) -> Samples:
+        # The actor: ∇J = E[m ∇Σ_a π q], or E[m ρ δ ∇log π] with a critic of v.
         with torch.no_grad():
-            emphasis = weight = self.weighting.weight(batch, rho)
-            if self.config.weighting.normalize:
+            samples["emphasis"] = weight = self.weighting.weight(batch, rho)
+            if config.weighting.normalize:
                 weight = weight / weight.abs().mean(1, keepdim=True).clamp(min=1e-30)
-        if isinstance(self.critic, ActionValue):  # ∇J = E[m ∇Σ_a π q]
-            gain = self.critic.value(batch.obs, pi, noise)
-            gain = supported(gain, pi, batch, self.critic, self.config.actor.trust)
-        else:  # ∇J = E[m ρ δ ∇log π]
-            error = self.critic.td_error(batch, self._discount(batch), self.state_values(batch.obs))
-            gain = rho.clamp(max=self.config.critic.max_actor_rho) * error * pi.log_prob(batch.action)
+        if isinstance(critic, ActionValue):
+            gain = critic.expected(batch.obs, pi, batch.noise) + critic.offset
+            gain = gain - behavior_penalty(pi, batch, critic, config.actor.trust)
+        else:
+            error = critic.td_error(batch, discount, critic(batch.obs))
+            gain = rho.clamp(max=config.critic.max_actor_rho) * error * pi.log_prob(batch.action)
         objective = self.bonus.add_to(weight * gain, pi)
         self.actor_optimizer.minimize(-sum_over_runs(objective))
-        return {"loss/actor": objective.detach(), "rho": rho, "emphasis": emphasis}
+        return samples | {"loss/actor": objective, "rho": rho}
 
-    @torch.no_grad()
-    def state_values(self, obs: Tensor) -> Tensor:
+    def value(self, obs: Tensor) -> Tensor:
         if isinstance(self.critic, StateValue):
-            return self.critic.fixed(self.critic.view(obs))
+            return self.critic(obs)
         median = torch.full_like(obs[..., :1], 0.5)
-        return self.critic.value(obs, self.actor(obs), median) + self.critic.offset
+        return self.critic(obs, policy_action(self.actor(obs), median))
 
-    def parts(self) -> list[object]:
-        return [self, self.weighting]
+    def q(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self.critic(obs, action) if isinstance(self.critic, ActionValue) else super().q(obs, action)
 
-    def extra_tensors(self) -> dict[str, Tensor]:
-        return {} if self.weighting.estimator is not None else self.weighting.tensors()
+    def emphasis(self, obs: Tensor, interest: Tensor) -> Tensor:
+        return (self.emphasis_critic or super().emphasis)(obs, interest)

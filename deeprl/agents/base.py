@@ -1,59 +1,68 @@
-"""What every PyTorch learner provides."""
+"""What every PyTorch agent provides."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from deeprl import settings
-from deeprl.agents.estimator import Estimator
-from deeprl.nn.actor import Actor, Spec
+from deeprl.errors import UserError
+from deeprl.nn.actor import Actor, Policy
 from deeprl.nn.optim import Optimizer
 from deeprl.nn.replay import Batch
+from deeprl.nn.scaler import Scaler
+from deeprl.nn.spec import Spec
 
-# Raw (runs, ...) samples of the last update, by name. They are reduced only when logged.
 Samples = dict[str, Tensor]
 
 
-class Agent:
-    """`update` changes tensors in place and never reads one back, so that it can be captured."""
+class Agent(nn.Module):
+    """A stack of runs of one algorithm. Every tensor leads with the run axis.
 
-    def __init__(
-        self, config: settings.Neural, spec: Spec, seeds: Sequence[int], device: torch.device | str
-    ) -> None:
-        self.spec, self.runs = spec, len(seeds)
-        self.actor = Actor(config.actor, spec, seeds, device)
-        self.actor_optimizer = Optimizer(
-            self.actor.net, config.actor.optimizer, config.actor.weight_decay, config.actor
-        )
-        self.estimators: dict[str, Estimator] = {}
+    Whatever `self.actor` is, a module from scaled observations to a `Distribution`, is what is scored,
+    saved and exported. All other modules, parameters and buffers are saved with it.
 
-    def update(self, batches: Sequence[Batch], noise: Sequence[Tensor]) -> Samples:
-        """Learn from `batches`. `noise` has uniform numbers for each, and one more set for the actor."""
+    Args:
+        config: an instance of the class's `Settings`.
+        spec: the task's sizes and the runs' seeds.
+    """
+
+    Settings: ClassVar[Any] = settings.Neural  # subclass it to add settings, with their defaults
+    defaults: ClassVar[str] = "base/neural"  # the file in conf/algo/ that gives the other settings
+    action_types: ClassVar[tuple[str, ...]] = ("discrete", "box")
+    env_kinds: ClassVar[tuple[str, ...]] = ("gym", "problem", "continuous_problem", "log")
+    explores: ClassVar[bool] = False  # whether it acts online by default, also on the named tasks
+
+    def __init__(self, config: Any, spec: Spec) -> None:
+        super().__init__()
+        self.config, self.spec = config, spec
+        self.scaler = Scaler(spec, config.standardize)
+        self.actor = self.make_actor()
+        self.actor_optimizer = Optimizer(self.actor, config.actor)
+
+    def make_actor(self) -> nn.Module:
+        """Override this to bring a policy of your own."""
+        return Actor(self.config.actor, self.spec)
+
+    def update(self, batches: Sequence[Batch]) -> Samples:
+        """Learn from the batches, and return (runs, ...) tensors to log.
+
+        A name that starts with `loss/` holds errors, and logs half their mean square; but `loss/actor`
+        holds the actor's objective. Any other logs its mean, maximum and effective sample size.
+        """
         raise NotImplementedError
 
-    def state_values(self, obs: Tensor) -> Tensor:
-        """The critic's estimate of v(s), in the units of the scaled rewards."""
-        raise NotImplementedError
+    def value(self, obs: Tensor) -> Tensor:
+        """v(s), as (runs, batch, 1), in the units of the scaled rewards."""
+        raise UserError(f"algo={self.config.name} learns no state values")
 
-    def parts(self) -> list[object]:
-        """The objects whose classes a config can name."""
-        return [self]
+    def q(self, obs: Tensor, action: Tensor) -> Tensor:
+        """q(s, a), in the same form."""
+        raise UserError(f"algo={self.config.name} learns no action values under this config")
 
-    def is_built_in(self) -> bool:
-        """A user's own class may keep state in Python, which capturing would freeze."""
-        return all(type(part).__module__.startswith("deeprl.") for part in self.parts())
+    def emphasis(self, obs: Tensor, interest: Tensor) -> Tensor:
+        """m(s), in the same shape, given i(s)."""
+        raise UserError(f"algo={self.config.name} learns no emphasis; cofpac does")
 
-    def optimizers(self) -> dict[str, Optimizer]:
-        return {"actor": self.actor_optimizer} | {name: e.optimizer for name, e in self.estimators.items()}
-
-    def extra_tensors(self) -> dict[str, Tensor]:
-        return {}
-
-    def tensors(self) -> dict[str, Tensor]:
-        """Everything that an update changes, by reference, each as (runs, ·)."""
-        parts = {"actor": self.actor_optimizer.tensors(), "extra": self.extra_tensors()}
-        parts |= {name: estimator.tensors() for name, estimator in self.estimators.items()}
-        return {
-            f"{part}/{name}": t.view(self.runs, -1) for part, ts in parts.items() for name, t in ts.items()
-        }
+    def policy(self) -> Policy:
+        return Policy(self.scaler, self.actor, self.config.actor.stochastic)

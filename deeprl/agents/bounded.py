@@ -1,41 +1,43 @@
-"""The bounded actor-critic with function approximation."""
+"""The bounded actor-critic (Gosavi), with function approximation."""
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from deeprl import rules, settings
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import StateValue
-from deeprl.agents.estimator import sum_over_runs
-from deeprl.nn.actor import Spec
-from deeprl.nn.optim import gradients
+from deeprl.errors import UserError
+from deeprl.nn.optim import sum_over_runs
 from deeprl.nn.replay import Batch
+from deeprl.nn.spec import Spec
 
 
 class BoundedActorCritic(Agent):
-    """The actor's outputs are the preferences P(i, ·). V learns from the moves that are now greedy."""
+    """The actor's logits are the preferences P(i, ·). V learns from the moves that are now greedy."""
 
-    def __init__(
-        self, config: settings.Neural, spec: Spec, seeds: Sequence[int], device: torch.device | str
-    ) -> None:
-        super().__init__(config, spec, seeds, device)
-        self.critic = self.estimators["critic"] = StateValue(config.critic, spec, seeds, device)
+    defaults, action_types, env_kinds = "deep_bounded_ac", ("discrete",), ("gym", "problem")
+    explores = True
 
-    def update(self, batches: Sequence[Batch], noise: Sequence[Tensor]) -> Samples:
+    def __init__(self, config: settings.Neural, spec: Spec) -> None:
+        super().__init__(config, spec)
+        if config.critic.kind != "state":
+            raise UserError(f"algo={config.name} cannot use algo.critic.kind={config.critic.kind}")
+        self.critic = StateValue(config.critic, spec)
+
+    def update(self, batches: Sequence[Batch]) -> Samples:
         for batch in batches:
-            preferences = self.actor.net(self.actor.view(batch.obs))
-            preference = preferences.gather(-1, batch.action.long())
-            greedy = batch.action == preferences.argmax(-1, keepdim=True)
-            critic_loss, error = self.critic.learn(batch, self.spec.discount * (1 - batch.terminated), greedy)
+            pi = self.actor(batch.obs)
+            preference, greedy = pi.logits.gather(-1, batch.action.long()), batch.action == pi.greedy()
+            loss, error = self.critic.learn(batch, self.spec.discount * (1 - batch.terminated), greedy)
+            self.critic.minimize(loss)
             gap = rules.bounded_actor(error, preference.detach())
-            actor_grad, critic_grad = gradients(
-                critic_loss - sum_over_runs(gap * preference), [self.actor.net, self.critic.net]
-            )
-            self.actor_optimizer.step(actor_grad)
-            self.critic.step(critic_grad)
+            self.actor_optimizer.minimize(-sum_over_runs(gap * preference))
         return {"loss/critic": greedy * error, "loss/preference": gap}
 
-    def state_values(self, obs: Tensor) -> Tensor:
-        return self.critic.fixed(self.critic.view(obs))
+    def value(self, obs: Tensor) -> Tensor:
+        return self.critic(obs)
+
+    def q(self, obs: Tensor, action: Tensor) -> Tensor:
+        """A preference tracks the TD error, whose mean is q − v."""
+        return self.critic(obs) + self.actor(obs).logits.gather(-1, action.long())

@@ -1,47 +1,41 @@
-"""What the value critic and the emphasis critic share: a network that learns by bootstrapping."""
-
-from collections.abc import Sequence
+"""What the value critics and the emphasis critic share: a network that learns by bootstrapping."""
 
 import numpy as np
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from deeprl import rules, settings
-from deeprl.nn.layers import MLP, per_run
-from deeprl.nn.optim import Optimizer
+from deeprl.nn.layers import Network
+from deeprl.nn.optim import Optimizer, gradients, sum_over_runs
+from deeprl.nn.spec import Spec, per_run
+from deeprl.nn.target import Target
+
+RULES = {rule.__name__: rule for rule in (rules.semi_gradient, rules.gradient_td, rules.corrected_td)}
 
 
-def sum_over_runs(values: Tensor) -> Tensor:
-    """The mean over the batch, summed over runs, so that a run's gradient ignores its neighbours."""
-    return values.sum() / values.shape[1]
+class Estimator(nn.Module):
+    """A `Network` with its optimiser and its target copy.
 
+    Under a gradient rule it bootstraps from itself, and has a second set of `outputs`: the auxiliary head
+    h. Further arguments go to `Network`.
+    """
 
-class Estimator:
-    """Under a gradient rule, the network has a second set of outputs: the auxiliary head h."""
-
-    def __init__(
-        self,
-        config: settings.Estimator,
-        inputs: int,
-        outputs: int,
-        seeds: Sequence[int],
-        name: str,
-        device: torch.device | str,
-        copies: int = 1,
-        free: int = 0,
-    ) -> None:
-        self.config, self.outputs = config, outputs
-        self.rule = getattr(rules, config.rule)
-        self.corrects = config.rule != "semi_gradient"
-        self.net = MLP(inputs, outputs * (1 + self.corrects), config, seeds, name, device, free, copies)
-        self.optimizer = Optimizer(self.net, config.optimizer, config.weight_decay, config)
-        self.target = self.net.frozen(self.net.flat.clone())
-        self.target_rate = per_run(config.target_rate, len(self.net.flat), device)
-        self.h_penalty = per_run(config.h_penalty, len(self.net.flat), device)
-        self.ridge = None
+    def __init__(self, config: settings.Estimator, spec: Spec, outputs: int, name: str, **more: int) -> None:
+        super().__init__()
+        self.rule, self.corrects = RULES[config.rule], config.rule != "semi_gradient"
+        self.network = Network(config, spec, outputs * (1 + self.corrects), name, **more)  # type: ignore[arg-type]
+        self.optimizer = Optimizer(self.network, config, name)
+        self.target = None if self.corrects else Target(self.network, config.target_rate, config.target_every)
+        flat, self.ridge = self.optimizer.flat, None
+        self.h_penalty = per_run(config.h_penalty, len(flat))
         if np.any(config.ridge):
-            self.ridge = per_run(config.ridge, len(self.net.flat), device).expand_as(self.net.flat).clone()
-            self.net.split(self.ridge)[0][-1][..., outputs:] = 0  # the ridge is on w, not on h
+            self.ridge = per_run(config.ridge, len(flat)).expand_as(flat).clone()
+            for parameter in self.network.mlp.output.parameters():  # the ridge is on w, not on h
+                self.optimizer.views(self.ridge)[parameter][..., outputs:] = 0
+
+    @property
+    def bootstrap(self) -> nn.Module:
+        """The network whose predictions stand in the target of the error."""
+        return self.network if self.target is None else self.target.module
 
     def loss(
         self, error: Tensor, fitted: Tensor, bootstrapped: Tensor, carry: Tensor, h: Tensor | None
@@ -54,12 +48,10 @@ class Estimator:
         return -sum_over_runs(on_fitted * fitted + on_bootstrapped * bootstrapped + on_h * h)
 
     def step(self, grad: Tensor) -> None:
-        self.optimizer.step(grad if self.ridge is None else grad.addcmul_(self.ridge, self.net.flat))
-        if self.config.target_every == 1 and not self.corrects:
-            self.move_target()
+        """Descend along a gradient from `optim.gradients`, and move the target."""
+        self.optimizer.step(grad if self.ridge is None else grad.addcmul_(self.ridge, self.optimizer.flat))
+        if self.target is not None:
+            self.target.update()
 
-    def move_target(self) -> None:
-        self.target.flat.lerp_(self.net.flat, self.target_rate)
-
-    def tensors(self) -> dict[str, Tensor]:
-        return self.optimizer.tensors() | {"target": self.target.flat}
+    def minimize(self, loss: Tensor) -> None:
+        self.step(gradients(loss, [self.optimizer])[0])

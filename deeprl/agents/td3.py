@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.special import ndtri
@@ -9,44 +10,52 @@ from torch.special import ndtri
 from deeprl import settings
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import ActionValue
-from deeprl.agents.estimator import sum_over_runs
-from deeprl.agents.regularizers import Bonus, supported
-from deeprl.nn.actor import Spec
-from deeprl.nn.optim import gradients
+from deeprl.agents.regularizers import Bonus, behavior_penalty
+from deeprl.errors import UserError
+from deeprl.nn.optim import sum_over_runs
 from deeprl.nn.replay import Batch
+from deeprl.nn.spec import Spec
+from deeprl.nn.target import Target
 
 
 class TD3(Agent):
     """The policy delay is the number of batches in an update."""
 
-    def __init__(
-        self, config: settings.TD3, spec: Spec, seeds: Sequence[int], device: torch.device | str
-    ) -> None:
-        super().__init__(config, spec, seeds, device)
-        self.config = config
-        self.critic = self.estimators["critic"] = ActionValue(config.critic, spec, seeds, device)
-        self.target_actor = self.actor.net.frozen(self.actor.net.flat.clone())
-        self.bonus = Bonus(self.actor)
+    class Settings(settings.Neural, kw_only=True):
+        target_std: settings.Size
+        target_clip: settings.Size
 
-    def update(self, batches: Sequence[Batch], noise: Sequence[Tensor]) -> Samples:
+    defaults, action_types, env_kinds = "td3", ("box",), ("gym", "continuous_problem", "log")
+
+    def __init__(self, config: Settings, spec: Spec) -> None:
+        super().__init__(config, spec)
+        if config.critic.kind != "action":
+            raise UserError(f"algo={config.name} cannot use algo.critic.kind={config.critic.kind}")
+        self.critic, self.bonus = ActionValue(config.critic, spec), Bonus(config.actor, spec)
+        # The critic's target moves with each batch, and the actor's as far in its one move.
+        rate = 1 - (1 - np.array(config.critic.target_rate)) ** (config.replayed_batches + config.fresh_batch)
+        self.target_actor = Target(self.actor, rate.tolist())
+
+    def update(self, batches: Sequence[Batch]) -> Samples:
         config, critic = self.config, self.critic
-        for batch, u in zip(batches, noise):
-            smoothing = (config.target_std * ndtri(u.clamp(min=1e-7))).clamp(
-                -config.target_clip, config.target_clip
-            )
-            next_action = (self.actor(batch.next_obs, self.target_actor).greedy() + smoothing).clamp(-1, 1)
+        for batch in batches:
+            with torch.no_grad():
+                smoothing = config.target_std * ndtri(batch.next_noise.clamp(min=1e-7))
+                smoothing = smoothing.clamp(-config.target_clip, config.target_clip)
+                next_action = (self.target_actor(batch.next_obs).greedy() + smoothing).clamp(-1, 1)
             loss, error = critic.learn(batch, self.spec.discount * (1 - batch.terminated), next_action)
-            critic.step(gradients(loss, [critic.net])[0])
+            critic.minimize(loss)
+
         pi = self.actor(batch.obs)
-        gain = supported(critic.q(batch.obs, pi.greedy())[:, 0], pi, batch, critic, config.actor.trust)
+        gain = critic.each(batch.obs, pi.greedy())[:, 0] + critic.offset
+        gain = gain - behavior_penalty(pi, batch, critic, config.actor.trust)
         objective = self.bonus.add_to(batch.interest * gain, pi)
         self.actor_optimizer.minimize(-sum_over_runs(objective))
-        self.target_actor.flat.lerp_(self.actor.net.flat, critic.target_rate[:: critic.copies])
-        return {"loss/critic": error, "loss/actor": objective.detach()}
+        self.target_actor.update()
+        return {"loss/critic": error, "loss/actor": objective}
 
-    @torch.no_grad()
-    def state_values(self, obs: Tensor) -> Tensor:
-        return self.critic.q(obs, self.actor(obs).greedy()).mean(1) + self.critic.offset
+    def value(self, obs: Tensor) -> Tensor:
+        return self.critic(obs, self.actor(obs).greedy())
 
-    def extra_tensors(self) -> dict[str, Tensor]:
-        return {"target_actor": self.target_actor.flat}
+    def q(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self.critic(obs, action)

@@ -1,17 +1,22 @@
 """Feeds an agent: batches, noise and step sizes for each update, which is captured if it can be."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deeprl import settings
+from deeprl import seeding
+from deeprl.agents import building
 from deeprl.agents.base import Agent, Samples
-from deeprl.nn.capture import captured
+from deeprl.errors import UserError
+from deeprl.nn import state
+from deeprl.nn.capture import NoReadsOnHost, captured
+from deeprl.nn.numerics import denormals
 from deeprl.nn.optim import step_size
 from deeprl.nn.replay import Replay
-from deeprl.seeding import generator
+from deeprl.nn.target import Target
 
 BLOCK = 32  # updates whose inputs are drawn, and sent to the device, together
 
@@ -26,67 +31,88 @@ class Updater:
     """Update number u samples the first `visible(u)` rows. Its inputs depend only on the seed and u."""
 
     def __init__(
-        self,
-        agent: Agent,
-        replay: Replay,
-        config: settings.Neural,
-        seeds: Sequence[int],
-        updates: int,
-        visible: Callable[[int], int],
-        threads: int = 1,
+        self, agent: Agent, replay: Replay, updates: int, visible: Callable[[int], int], threads: int = 1
     ) -> None:
-        self.agent, self.replay, self.config, self.seeds = agent, replay, config, seeds
-        self.updates, self.visible, self.threads = updates, visible, threads
-        self.optimizers = agent.optimizers()
+        """`updates` is how many there will be, and `threads` may share large matrix products."""
+        config, self.seeds = agent.config, agent.spec.seeds
+        self.agent, self.replay, self.updates, self.visible, self.threads = (
+            agent,
+            replay,
+            updates,
+            visible,
+            threads,
+        )
+        self.optimizers, self.built_in = building.optimizers(agent), building.is_built_in(agent)
         self.sizes = [config.batch_size] * config.replayed_batches + [replay.stride] * config.fresh_batch
-        self.periodic = [e for e in agent.estimators.values() if e.config.target_every > 1]
-        self.device = replay.rows.device
-        self.capture = agent.is_built_in() if config.capture is None else config.capture
+        self.periodic = [m for m in agent.modules() if isinstance(m, Target) and m.every > 1]
+        # A user's own class may keep state in Python, which capturing would freeze.
+        self.captures = self.built_in if config.capture is None else config.capture
+        self.captured: Callable[..., Samples] | None = None
         self._block, self._inputs = -1, list[tuple[Tensor, ...]]()
-        self._call = self._update
 
     def step_sizes(self, update: int) -> dict[str, np.ndarray]:
         return {
-            name: np.broadcast_to(step_size(optimizer.schedule, update, self.updates), len(self.seeds))
+            name: np.broadcast_to(step_size(optimizer.config, update, self.updates), len(self.seeds))
             for name, optimizer in self.optimizers.items()
         }
 
     def _draw(self, block: int) -> list[tuple[Tensor, ...]]:
-        numbers, spec = range(block * BLOCK, (block + 1) * BLOCK), self.agent.spec
+        numbers, config = range(block * BLOCK, (block + 1) * BLOCK), self.agent.config
         visible = np.array([self.visible(u) for u in numbers])[:, None]
-        replayed = self.config.batch_size * self.config.replayed_batches
-        columns = 0 if self.config.critic.kind == "state" else spec.action_columns
+        replayed = config.batch_size * config.replayed_batches
         index: np.ndarray = np.empty((BLOCK, len(self.seeds), sum(self.sizes)), np.int64)
-        noise = np.empty((BLOCK, len(self.seeds), sum(self.sizes) + self.sizes[-1], columns), np.float32)
+        noise = np.empty((BLOCK, 2, *index.shape[1:], self.agent.spec.action_columns), np.float32)
         for run, seed in enumerate(self.seeds):
-            rng = generator(seed, "update", block)
+            rng = seeding.generator(seed, "update", block)
             index[:, run, :replayed] = rng.random((BLOCK, replayed)) * visible
-            noise[:, run] = rng.random((BLOCK, *noise.shape[2:]), np.float32)
-        if self.config.fresh_batch:
+            noise[:, :, run] = rng.random((BLOCK, 2, *noise.shape[3:]), np.float32)
+        if config.fresh_batch:
             index[:, :, replayed:] = (visible + np.arange(-self.replay.stride, 0))[:, None]
         rates = []
         for optimizer in self.optimizers.values():
-            table = np.array([step_size(optimizer.schedule, u, self.updates) for u in numbers], np.float32)
+            table = np.array([step_size(optimizer.config, u, self.updates) for u in numbers], np.float32)
             table = table.reshape(BLOCK, -1, 1, 1)
             rates.append(table.repeat(len(optimizer.lr) // table.shape[1], 1))
-        return list(zip(*(to_device(array, self.device).unbind() for array in [index, noise, *rates])))
+        arrays = [index, noise, *rates]
+        return list(zip(*(to_device(array, self.replay.rows.device).unbind() for array in arrays)))
 
     def _update(self, index: Tensor, noise: Tensor, *rates: Tensor) -> Samples:
         for optimizer, rate in zip(self.optimizers.values(), rates):
             optimizer.lr.copy_(rate)
         batches = [self.replay.gather(part) for part in index.split_with_sizes(self.sizes, 1)]
-        return self.agent.update(batches, noise.split_with_sizes([*self.sizes, self.sizes[-1]], 1))
+        for batch, both in zip(batches, noise.split_with_sizes(self.sizes, 2)):
+            batch.noise, batch.next_noise = both.unbind()
+        return {name: tensor.detach() for name, tensor in (self.agent.update(batches) or {}).items()}
+
+    def _capture(self, inputs: tuple[Tensor, ...]) -> Callable[..., Samples]:
+        def python_state() -> dict[str, object]:
+            tensors = {name: tensor.data_ptr() for name, tensor in state.tensors(self.agent).items()}
+            return tensors | {
+                k: repr(x) for k, x in state.attributes(self.agent, (int, float, list, dict)).items()
+            }
+
+        before = {} if self.built_in else python_state()
+        with nullcontext() if self.built_in else NoReadsOnHost():
+            call = captured(self._update, inputs, list(state.tensors(self.agent).values()), self.threads)
+        for name in () if self.built_in else (k for k, x in python_state().items() if before.get(k) != x):
+            raise UserError(f"an update changes {name} in Python, so it needs algo.capture=false")
+        return call
 
     def __call__(self, update: int) -> Samples:
         block, offset = divmod(update, BLOCK)
         if block != self._block:
             self._block, self._inputs = block, self._draw(block)
-        if self.capture:
-            state = list(self.agent.tensors().values())
-            self._call = captured(self._update, self._inputs[offset], state, self.threads)
-            self.capture = False
-        samples = self._call(*self._inputs[offset])
-        for estimator in self.periodic:
-            if (update + 1) % estimator.config.target_every == 0:
-                estimator.move_target()
+        if not self.built_in:  # it may draw from PyTorch's global generator
+            torch.default_generator.manual_seed(seeding.integer(self.seeds[0], "own draws", update, bits=63))
+        with denormals(flushed=True):
+            if self.captures and self.captured is None:
+                self.captured = self._capture(self._inputs[offset])
+            samples = (self.captured or self._update)(*self._inputs[offset])
+        for target in self.periodic:
+            if (update + 1) % target.every == 0:
+                target.move()
         return samples
+
+    def close(self) -> None:
+        """Free a CUDA graph now. The garbage collector might do it during another job's capture."""
+        self.captured = None

@@ -1,19 +1,36 @@
 """The weight on the actor's update: all that separates Off-PAC, ACE and COF-PAC."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from deeprl import rules, settings
 from deeprl.agents.estimator import Estimator
-from deeprl.nn.actor import Actor, View
+from deeprl.errors import UserError
 from deeprl.nn.distributions import Distribution
-from deeprl.nn.layers import MLP, per_run
 from deeprl.nn.replay import Batch
+from deeprl.nn.spec import Spec, per_run
 
 MAX_LOG_RHO = 15.0  # keeps float32 finite where the behaviour policy has next to no density
+
+
+class WeightingSettings(settings.Base):
+    """`target` is the class; the rest is for its use."""
+
+    target: settings.Code
+    discount: settings.Fraction | None = None
+    width: settings.Positive | None = None
+    normalize: bool = False
+    lam: settings.FractionGrid = 1.0
+    window: settings.Count = 16
+
+
+class EmphasisSettings(settings.Estimator, kw_only=True):
+    link: Literal["floor", "softplus", "linear"]
+    every_batch: bool
 
 
 def ratio(pi: Distribution, batch: Batch) -> Tensor:
@@ -21,30 +38,23 @@ def ratio(pi: Distribution, batch: Batch) -> Tensor:
     return (pi.log_prob(batch.action) - batch.log_mu).clamp(max=MAX_LOG_RHO).exp()
 
 
-class Interest:
-    """Off-PAC: i(S). Other weightings extend this."""
+class Interest(nn.Module):
+    """Off-PAC: i(S). Other weightings extend this.
 
-    estimator: Estimator | None = None
+    Args:
+        config: the agent's settings. `self.config` is their `weighting`.
+        spec: the task's sizes and the runs' seeds.
+        actor: the current policy, as a function of scaled observations.
+    """
 
-    def __init__(
-        self, config: settings.ActorCritic, actor: Actor, seeds: Sequence[int], device: torch.device | str
-    ) -> None:
+    def __init__(self, config: Any, spec: Spec, actor: Callable[[Tensor], Distribution]) -> None:
+        super().__init__()
         self.config, self.actor = config.weighting, actor
-        self.discount = min(
-            actor.spec.discount, 1.0 if self.config.discount is None else self.config.discount
-        )
-
-    def loss(self, batch: Batch, rho: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss and the errors of `estimator`, if there is one."""
-        raise NotImplementedError
+        self.discount = min(spec.discount, 1.0 if self.config.discount is None else self.config.discount)
 
     def weight(self, batch: Batch, rho: Tensor) -> Tensor:
         """(runs, batch, 1). It is called once an update, with no gradient."""
         return batch.interest
-
-    def tensors(self) -> dict[str, Tensor]:
-        """State to checkpoint, each tensor with a leading run axis."""
-        return {} if self.estimator is None else self.estimator.tensors()
 
 
 class FollowOn(Interest):
@@ -54,12 +64,14 @@ class FollowOn(Interest):
     rebuilt under the current policy from the `window` steps before each.
     """
 
-    def __init__(
-        self, config: settings.ActorCritic, actor: Actor, seeds: Sequence[int], device: torch.device | str
-    ) -> None:
-        super().__init__(config, actor, seeds, device)
-        self.fresh, self.lam = config.fresh_batch, per_run(self.config.lam, len(seeds), device)
-        self.trace, self.rho = torch.zeros(2, len(seeds), config.envs, 1, device=device)
+    trace: Tensor
+    rho: Tensor
+
+    def __init__(self, config: Any, spec: Spec, actor: Callable[[Tensor], Distribution]) -> None:
+        super().__init__(config, spec, actor)
+        self.fresh, self.lam = config.fresh_batch, per_run(self.config.lam, spec.runs)
+        for name in ("trace", "rho"):
+            self.register_buffer(name, torch.zeros(spec.runs, config.envs, 1))
 
     def _rebuilt(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """M and ρ of the step before each row."""
@@ -81,9 +93,6 @@ class FollowOn(Interest):
             self.rho.copy_(rho)
         return rules.ace_weight(batch.interest, trace, self.lam)
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {"trace": self.trace, "rho": self.rho}
-
 
 class Emphasis(Interest):
     """COF-PAC: the learned m(S).
@@ -92,34 +101,30 @@ class Emphasis(Interest):
     It learns from the relative error δ̄ / m(S'), so that states of small emphasis are fitted too.
     """
 
-    estimator: Estimator
-
-    def __init__(
-        self, config: settings.ActorCritic, actor: Actor, seeds: Sequence[int], device: torch.device | str
-    ) -> None:
-        super().__init__(config, actor, seeds, device)
-        assert config.emphasis is not None
-        self.link, self.skips_restarts = config.emphasis.link, config.time_limit_is_terminal
+    def __init__(self, config: Any, spec: Spec, actor: Callable[[Tensor], Distribution]) -> None:
+        super().__init__(config, spec, actor)
+        if config.emphasis is None:
+            raise UserError(f"this weighting needs algo.emphasis, which algo={config.name} lacks: use cofpac")
+        self.link, self.every_batch = config.emphasis.link, config.emphasis.every_batch
+        self.skips_restarts = config.time_limit_is_terminal
         self.scale = self.discount / (1 - self.discount) if self.discount < 1 else 1.0
-        self.view = View(actor.spec.observations, actor.spec.features, device)
-        self.estimator = Estimator(config.emphasis, self.view.size, 1, seeds, "emphasis", device)
+        self.estimator = Estimator(config.emphasis, spec, 1, "emphasis")
 
-    def _heads(self, net: MLP, obs: Tensor, interest: Tensor) -> tuple[Tensor, Tensor | None]:
-        out = net(self.view(obs))
+    def _heads(self, network: nn.Module, obs: Tensor, interest: Tensor) -> tuple[Tensor, Tensor | None]:
+        out = network(obs)
         f, h = out.split(1, -1) if self.estimator.corrects else (out, None)
         if self.link == "floor":
             return torch.add(interest, F.softplus(f), alpha=self.scale), h
         return F.softplus(f) if self.link == "softplus" else f, h
 
-    def emphasis(self, obs: Tensor, interest: Tensor) -> Tensor:
-        return self._heads(self.estimator.net, obs, interest)[0]
+    def forward(self, obs: Tensor, interest: Tensor) -> Tensor:
+        return self._heads(self.estimator.network, obs, interest)[0]
 
     def loss(self, batch: Batch, rho: Tensor) -> tuple[Tensor, Tensor]:
-        """An episode's last step leads to the next one's first state, with a discount of 0."""
+        """The loss and the errors. An episode's last step leads to the next one's first state, with γ = 0."""
         estimator, following = self.estimator, batch.following
-        source = estimator.net if estimator.corrects else estimator.target
-        m = self._heads(source, batch.obs, batch.interest)[0]
-        next_m, h = self._heads(estimator.net, following.obs, following.interest)
+        m = self._heads(estimator.bootstrap, batch.obs, batch.interest)[0]
+        next_m, h = self._heads(estimator.network, following.obs, following.interest)
         with torch.no_grad():
             if self.config.normalize:  # E[mρ] = E[m] for any m; making it so keeps m's level from drifting
                 rho = rho * (m.sum(1, keepdim=True) / (m * rho).sum(1, keepdim=True).clamp(min=1e-30))
@@ -132,4 +137,4 @@ class Emphasis(Interest):
         return estimator.loss(error, next_m, m, discount * rho, h), error
 
     def weight(self, batch: Batch, rho: Tensor) -> Tensor:
-        return self.emphasis(batch.obs, batch.interest)
+        return self(batch.obs, batch.interest)

@@ -1,1 +1,1 @@
-"""From Hydra's config to checked settings and objects. No other package knows Hydra."""
+"""From Hydra's config to typed settings, and nothing else."""

@@ -1,11 +1,9 @@
-"""Turns plain values into settings, refusing what makes no sense before anything heavy is imported."""
+"""Completes a new job's settings, and refuses what makes no sense before any work starts."""
 
-import re
-from functools import reduce
+from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from typing import Any
 
-import msgspec
 import yaml
 
 from deeprl import settings
@@ -13,52 +11,15 @@ from deeprl.config.compose import CONF, choices
 from deeprl.errors import UserError
 from deeprl.settings import Job
 
-KINDS: dict[type, tuple[str, ...]] = {
-    settings.ActorCritic: ("gym", "problem", "continuous_problem", "log"),
-    settings.TD3: ("gym", "continuous_problem", "log"),
-    settings.DeepBounded: ("gym", "problem"),
-    settings.Linear: ("problem",),
-    settings.Tabular: ("mdp", "problem", "gym"),
-}
+LINEAR_PARTS = {"linear": ("actor", "critic", "emphasis"), "linear_critics": ("critic", "emphasis")}
 
 
-def convert(data: Any, kind: Any, prefix: str = "") -> Any:
-    """`msgspec.convert`, with the offending key and value in the message."""
-    try:
-        return msgspec.convert(data, kind, strict=False)
-    except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$")
-        keys = re.findall(r"\.(\w+)", path)
-        name = ".".join(filter(None, [prefix, *keys]))
-        value = reduce(lambda node, key: node[key], keys, data)
-        if "enum value" in problem:
-            inner = reduce(lambda t, key: _field_type(t, key, data), keys, msgspec.inspect.type_info(kind))
-            problem = f"choose from {', '.join(getattr(inner, 'values', ()))}"
-        subject = name if isinstance(value, dict) else f"{name}={value}"
-        raise UserError(
-            f"{subject or 'the config'} is not valid: {problem[0].lower()}{problem[1:]}"
-        ) from None
-
-
-def _field_type(info: Any, key: str, data: Any) -> Any:
-    options = [t for t in getattr(info, "types", [info]) if hasattr(t, "fields")]
-    options = [t for t in options if t.tag is None or t.tag == data["algo"]["family"]]
-    return next(field.type for t in options for field in t.fields if field.name == key)
-
-
-def with_options(env: dict[str, Any]) -> dict[str, Any]:
-    """Keys that are particular to one environment become its `options`."""
-    own = {name: value for name, value in env.items() if name in settings.Env.__struct_fields__}
-    return {"options": {name: value for name, value in env.items() if name not in own}} | own
-
-
-def _suits(algo: Any, kind: str, spaces: str | None) -> bool:
-    """`spaces` is what a named Gymnasium task declares of its actions; any other is checked once made."""
-    if kind not in KINDS[type(algo)]:
-        return False
-    if spaces is None or isinstance(algo, settings.ActorCritic):
-        return True
-    return not isinstance(algo, settings.Tabular) and (spaces == "box") == isinstance(algo, settings.TD3)
+def _suits(algo: Any, kind: str, action_type: str | None) -> bool:
+    """`action_type` is what a named Gymnasium task declares; any other is checked once it is made."""
+    if isinstance(algo, settings.Neural):
+        return kind in algo.agent.env_kinds and action_type in (None, *algo.agent.action_types)
+    kinds = ("problem",) if isinstance(algo, settings.Linear) else ("mdp", "problem", "gym")
+    return kind in kinds and action_type is None
 
 
 def _check_pair(job: Job) -> None:
@@ -71,15 +32,57 @@ def _check_pair(job: Job) -> None:
     )
 
 
-def _check_neural(job: Job, algo: settings.Neural) -> None:
+def _choose_behavior(job: Job, algo: settings.Neural) -> None:
+    """Random actions never find the rewards of many tasks, so the actor explores any that has no config."""
+    if job.behavior.name == "default" and job.env.kind == "gym":
+        job.behavior.name = "online" if job.env.name == "Gym" or algo.agent.explores else "uniform"
+
+
+def _choose_warmup(job: Job, algo: settings.Neural, given: Collection[str]) -> None:
+    """At most half of the steps, unless a longer one was asked for and leaves time for an update."""
+    if "algo.warmup" not in given or algo.warmup + algo.steps_per_update > job.steps:
+        algo.warmup = min(algo.warmup, max(job.steps // 2 // algo.envs, 1) * algo.envs)
+    if algo.warmup + algo.steps_per_update > job.steps:
+        raise UserError(
+            f"steps={job.steps} leaves no time for an update, after a warm-up of {algo.warmup} and "
+            f"algo.steps_per_update={algo.steps_per_update:g}: raise steps"
+        )
+
+
+def _without_effect(job: Job, algo: settings.Neural) -> Iterator[tuple[str, str]]:
+    """Keys that another setting switches off, each with that setting."""
+    for name, network in algo.networks().items():
+        if name in LINEAR_PARTS.get(job.network, ()):
+            for key in ("hidden", "encoder"):
+                if getattr(network, key):
+                    yield f"algo.{name}.{key}", f"network={job.network}"
+        for key, schedule in (("hold", "linear"), ("scale", "polynomial"), ("power", "polynomial")):
+            if network.schedule != schedule:
+                yield f"algo.{name}.{key}", f"algo.{name}.schedule={network.schedule}"
+        if isinstance(network, settings.Estimator):
+            for key in ("h_penalty",) if network.rule == "semi_gradient" else ("target_rate", "target_every"):
+                yield f"algo.{name}.{key}", f"algo.{name}.rule={network.rule}"
+    if job.network == "linear":
+        yield "algo.encoder", "network=linear"
+    if not algo.critic.twin:
+        yield "algo.critic.pessimism", "algo.critic.twin=false"
+    if job.env.kind != "log":
+        yield "algo.actor.trust", f"env={job.env.name}, which is not a log"
+    if job.behavior.name in ("default", "uniform"):
+        yield from ((f"behavior.{key}", f"behavior={job.behavior.name}") for key in ("std", "epsilon"))
+
+
+def _check_neural(job: Job, algo: settings.Neural, given: Collection[str]) -> None:
     if job.device == "cuda" and version("torch").endswith("+cpu"):
         raise UserError("device=cuda needs a GPU and a CUDA build of PyTorch; this is the CPU build")
-    if algo.warmup >= job.steps:
-        algo.warmup = max(job.steps // 2 // algo.envs, 1) * algo.envs
-    linear = {"linear": ("actor", "critic", "emphasis"), "linear_critics": ("critic", "emphasis")}
-    for name in linear.get(job.network, ()):
-        if (network := getattr(algo, name, None)) is not None:
-            network.hidden = ()
+    _choose_behavior(job, algo)
+    _choose_warmup(job, algo, given)
+    for key, cause in _without_effect(job, algo):
+        if key in given:
+            raise UserError(f"{key} has no effect with {cause}: leave one of them out")
+    for name, network in algo.networks().items():
+        if name in LINEAR_PARTS.get(job.network, ()):
+            network.hidden, network.encoder = (), "flatten"
     if algo.fresh_batch and (algo.steps_per_update != algo.envs or algo.warmup % algo.envs):
         raise UserError(
             "algo.fresh_batch needs algo.steps_per_update = algo.envs, and algo.warmup a multiple of it"
@@ -89,10 +92,6 @@ def _check_neural(job: Job, algo: settings.Neural) -> None:
     critic = algo.critic
     if critic.kind == "state" and (critic.twin or critic.centering or critic.rule != "semi_gradient"):
         raise UserError("algo.critic.kind=state needs twin=false, centering=0 and rule=semi_gradient")
-    if not isinstance(algo, settings.ActorCritic) and (critic.kind == "action") != isinstance(
-        algo, settings.TD3
-    ):
-        raise UserError(f"algo={algo.name} cannot use algo.critic.kind={critic.kind}")
 
 
 def check_behavior(behavior: settings.Behavior, env: settings.Env) -> None:
@@ -100,17 +99,21 @@ def check_behavior(behavior: settings.Behavior, env: settings.Env) -> None:
         raise UserError("behavior=saved needs behavior.path=DIR, an earlier run's directory")
     if env.kind == "log" and behavior.name != "default":
         raise UserError("a log has its own behaviour policy: leave behavior out")
-    if env.kind.endswith("problem") and behavior.name != "default":
+    if env.is_problem and behavior.name != "default":
         raise UserError(f"env={env.name} is scored under its own behaviour policy: leave behavior out")
 
 
-def to_job(data: dict[str, Any]) -> Job:
-    job = convert(data | {"env": with_options(data["env"])}, Job)
+def complete(job: Job, given: Collection[str], recipe: str) -> Job:
+    """`given` are the keys that the user set, and `recipe` is the one that the user chose."""
     _check_pair(job)
+    if recipe not in choices("recipe") and recipe != job.recipe:
+        raise UserError(f"recipe={recipe} is unknown; choose from {', '.join(choices('recipe'))}")
+    if recipe != job.recipe:
+        raise UserError(f"recipe={recipe} changes nothing in algo={job.algo.name}: leave recipe out")
     job.log.every = job.log.every or max(1, job.steps // job.log.points)
     if isinstance(job.algo, settings.Neural):
-        _check_neural(job, job.algo)
-    elif job.behavior.name != "default":
+        _check_neural(job, job.algo, given)
+    elif job.behavior.name != "default" or any(key.startswith("behavior.") for key in given):
         raise UserError(f"algo={job.algo.name} chooses its own actions: leave behavior out")
     elif job.network not in ("default", "linear"):
         raise UserError(f"algo={job.algo.name} has no network: leave network out")

@@ -1,6 +1,7 @@
 """Composing `conf/`, and saying in one line what is wrong with an override."""
 
 import difflib
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,30 +9,82 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import msgspec
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import MISSING, DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from deeprl.config.conversion import agent_class, default_of, own_fields
 from deeprl.errors import UserError
+from deeprl.naming import name_of
 
 _PACKAGE = Path(__file__).parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-GROUPS = ("algo", "env", "recipe", "network", "behavior", "experiment")
+GROUPS = ("algo", "env", "recipe", "behavior", "experiment")
+SEARCH_PATH = "hydra.searchpath"
 LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_slurm": "slurm", "submitit_local": "slurm"}
-OPEN_ENDED = ("env.kwargs", "env.columns")  # users choose the keys below these
+OPEN_ENDED = ("env.kwargs", "env.eval_kwargs", "env.columns")  # users choose the keys below these
 
 
-def _nearest(key: Any, table: Mapping[float, float]) -> float:
-    """`${nearest:KEY,TABLE}`: the entry whose key is closest. A bad key is left for the checks to name."""
-    return table[min(table, key=lambda k: abs(k - key) if isinstance(key, int | float) else 0)]
+def _case(key: Any, cases: Mapping[Any, Any]) -> Any:
+    """`${case:KEY,{...}}`: the entry for the key, or for the nearest number, or else the first."""
+    if isinstance(key, int | float):
+        return cases[
+            min(cases, key=lambda case: abs(case - key) if isinstance(case, int | float) else math.inf)
+        ]
+    return cases.get(str(key), next(iter(cases.values())))
 
 
-OmegaConf.register_new_resolver("nearest", _nearest, replace=True)
+def _if_finite(finite: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """`${if_finite:A,B}`: A on a finite off-policy problem, and B on any other task."""
+    return finite if _root_.env.kind.endswith("problem") else otherwise
 
 
-def choices(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+OmegaConf.register_new_resolver("case", _case, replace=True)
+OmegaConf.register_new_resolver("if_finite", _if_finite, replace=True)
+
+
+def choices(group: str, folders: Sequence[Path] = ()) -> list[str]:
+    """`folders` are users' config directories."""
+    if group == "recipe":
+        return ["default", *sorted({path.stem for path in CONF.glob("recipe/*/*.yaml")})]
+    return sorted({path.stem for folder in (CONF, *folders) for path in (folder / group).glob("*.yaml")})
+
+
+def _store(group: str, choice: str, node: dict[str, Any], package: str) -> None:
+    folder, _, name = f"{group}/{choice}".rpartition("/")
+    ConfigStore.instance().store(name, node, group=folder, package=package)
+
+
+def offer_agent(choice: str, agent: Any) -> None:
+    """Make `algo=choice` mean a user's class, with the defaults of its own settings."""
+    algo = {"name": agent.__name__, "agent": choice}
+    for field in own_fields(agent.Settings):
+        algo[field.name] = (
+            MISSING if field.required else msgspec.to_builtins(default_of(field), enc_hook=name_of)
+        )
+    _store("algo", choice, {"defaults": [agent.defaults, "_self_"], "algo": algo}, "_global_")
+
+
+def _is_gym_id(choice: str) -> bool:
+    if re.search(r"-v\d+$|:", choice):
+        return True
+    import gymnasium
+
+    return any(choice in (spec.id, spec.id.rpartition("-v")[0]) for spec in gymnasium.registry.values())
+
+
+def offer_choices(overrides: Sequence[str], folders: Sequence[Path]) -> None:
+    """Where no file has the name, `env=ID` is a Gymnasium id, and `algo=module:Class` an agent."""
+    for group, _, given in (override.partition("=") for override in overrides):
+        named = {choice.strip("'\" ") for choice in given.split(",")} if group in ("algo", "env") else set()
+        for choice in named - {*choices(group, folders)} if named else ():
+            if group == "algo" and ":" in choice:
+                offer_agent(choice, agent_class(choice))
+            elif group == "env" and _is_gym_id(choice):
+                _store("env", choice, {"defaults": ["/env/Gym@_here_", "_self_"], "id": choice}, "env")
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:
@@ -43,7 +96,7 @@ def _keys(node: Any, prefix: str = "") -> Iterator[str]:
 
 def _unknown_key(key: str, selected: Sequence[str], name: str) -> UserError:
     tree: Any = OmegaConf.to_container(compose(name, selected))
-    known = [k for k in _keys(tree) if not k.startswith(("hydra", "tables"))] + list(GROUPS)
+    known = [k for k in _keys(tree) if not k.startswith("hydra")] + list(GROUPS)
     alike = [k for k in known if k.split(".")[-1] == key.split(".")[-1].replace("gamma", "discount")]
     close = (
         difflib.get_close_matches(key, known, 1, 0.8) or alike[:3] or difflib.get_close_matches(key, known, 1)
@@ -64,7 +117,8 @@ def plain_errors(overrides: Sequence[str], name: str = "train") -> Iterator[None
                 f"this launcher is missing: install deeprl with its [{LAUNCHER_EXTRAS[choice]}] extra"
             ) from None
         options = ", ".join(choices(group) or error.options or ())
-        raise UserError(f"{group}={choice} is unknown; choose from {options}") from None
+        more = {"env": ", or a Gymnasium id", "algo": ", or module:Class"}.get(group, "")
+        raise UserError(f"{group}={choice} is unknown; choose from {options}{more}") from None
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} must be given") from None
     except OverrideParseException as error:
@@ -72,10 +126,18 @@ def plain_errors(overrides: Sequence[str], name: str = "train") -> Iterator[None
         raise UserError(f"cannot read {error.override!r}; {hint}") from None
     except (HydraException, OmegaConfBaseException) as error:
         if found := re.match(r"Could not override '([^']+)'", str(error)):
-            raise _unknown_key(
-                found[1], [o for o in overrides if o.split("=")[0] in GROUPS and "," not in o], name
-            ) from None
+            selected = [o for o in overrides if o.split("=")[0] in (*GROUPS, SEARCH_PATH) and "," not in o]
+            raise _unknown_key(found[1], selected, name) from None
         raise UserError(str(error).splitlines()[0]) from None
+
+
+def search_path(folders: Sequence[Path]) -> list[str]:
+    """The override that adds users' config directories, if there are any."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise UserError(f"the config directory {folder} does not exist")
+    listed = ",".join(f"'file://{folder.resolve().as_posix()}'" for folder in folders)
+    return [f"{SEARCH_PATH}=[{listed}]"] * bool(folders)
 
 
 def appendable(override: str) -> str:
@@ -105,5 +167,4 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     with plain_errors([]):
         own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
         data: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-    data.pop("tables", None)
     return data

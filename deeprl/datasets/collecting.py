@@ -5,6 +5,7 @@ from typing import Any
 
 from deeprl import settings
 from deeprl.config import checks
+from deeprl.config.conversion import convert, with_options
 from deeprl.envs import building
 from deeprl.errors import UserError
 
@@ -18,7 +19,7 @@ class Collection(settings.Base):
 
 
 def collect_log(data: dict[str, Any]) -> str:
-    job = checks.convert(data | {"env": checks.with_options(data["env"])}, Collection)
+    job = convert(data | {"env": with_options(data["env"])}, Collection)
     out = Path(job.out).expanduser()
     checks.check_behavior(job.behavior, job.env)
     if job.env.kind in ("log", "mdp") or job.behavior.name == "online":
@@ -30,9 +31,10 @@ def collect_log(data: dict[str, Any]) -> str:
 
     from deeprl.datasets import log_files
     from deeprl.datasets.logger import logged
+    from deeprl.runs.behavior import fixed_behavior
 
-    task = building.task(job.env, building.Functions())
-    behavior = building.behavior(task, job.behavior)
+    task = building.task(job.env)
+    behavior = fixed_behavior(task, job.behavior)
     out.parent.mkdir(parents=True, exist_ok=True)
     log_files.write(out, arrays := logged(task, behavior, job.seed, job.steps))
     episodes = (arrays["terminated"] | arrays["truncated"]).sum()

@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from deeprl import settings
-from deeprl.config import checks
+from deeprl.config.conversion import convert
 from deeprl.datasets import provenance
 from deeprl.datasets.logs import Dataset, read_log
 from deeprl.datasets.transitions import Transitions, transitions
@@ -15,20 +15,18 @@ from deeprl.envs import building
 from deeprl.envs.spaces import Codec
 from deeprl.envs.task import Task, interest_values
 from deeprl.settings import Job
-from deeprl.training.neural import one_thread
 
 TRAINING_COPIES = 2.3  # peak memory, measured in copies of the log
 MODELLED = "The log has no propensities, so these results rest on a fitted model of its behaviour policy."
 
 
 def holdout_share(env: settings.Env) -> float:
-    return checks.convert(env.options.get("holdout", 0), Annotated[float, Meta(ge=0, le=0.9)], "env.holdout")
+    return convert(env.options.get("holdout", 0), Annotated[float, Meta(ge=0, le=0.9)], "env.holdout")
 
 
 def load_log(
     env: settings.Env,
     codec: Codec | None,
-    functions: building.Functions,
     copies: float = 2,
     keep_unused: bool = False,
 ) -> Dataset:
@@ -40,7 +38,7 @@ def load_log(
         copies=copies,
         keep_unused=keep_unused,
     )
-    if (interest := building.interest(env, functions)) is not None:
+    if (interest := building.interest(env)) is not None:
         log.column("interest")[:] = interest_values(interest, log.layout.fields(log.rows)["obs"])
     return log
 
@@ -55,19 +53,16 @@ class PreparedLog:
     files: dict[str, bytes]  # for the run directory, by name
 
 
-def prepared_log(
-    job: Job, algo: settings.Neural, task: Task | None, functions: building.Functions
-) -> PreparedLog:
+def prepared_log(job: Job, task: Task | None) -> PreparedLog:
     holdout = holdout_share(job.env)
-    log = load_log(job.env, task.codec if task else None, functions, TRAINING_COPIES)
+    log = load_log(job.env, task.codec if task else None, TRAINING_COPIES)
     if task is not None:
         log.codec.check_same(task.codec, "the log")
     if job.env.discount is None:
         job.env.discount = building.default_discount(log.time_limit)
     trained = ~log.held_out(holdout)
     files = {provenance.FILE: provenance.Record.of(log, trained).to_bytes()}
-    with one_thread():
-        data = transitions(log, trained, algo.standardize, with_model=algo.actor.trust is not None)
+    data = transitions(log, trained, with_model=job.algo.actor.trust is not None)
     notes = [
         *log.notes,
         f"Trained on {data.count:,} of {len(log.rows):,} rows, with a discount of {job.env.discount:.4g}.",

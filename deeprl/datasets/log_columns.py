@@ -10,8 +10,8 @@ import polars as pl
 from gymnasium import spaces
 from numpy import ndarray
 
-from deeprl.envs.layout import Layout
 from deeprl.errors import UserError
+from deeprl.nn.layout import Layout
 from deeprl.tables import Table, normal
 
 SPELLINGS = {  # of a role's patterns, the first that matches any column counts

@@ -11,10 +11,10 @@ from gymnasium import spaces
 from numpy import ndarray
 
 from deeprl.datasets import log_columns, log_files, log_order, log_times
-from deeprl.envs.layout import Layout
 from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
 from deeprl.memory import require_memory
+from deeprl.nn.layout import Layout
 
 LONGEST_EPISODE = 1000  # longer ones are cut into pieces, for holding out and for the horizon
 Bounds = float | list[float] | None

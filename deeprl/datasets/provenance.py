@@ -13,7 +13,7 @@ from deeprl.datasets.logs import Dataset
 from deeprl.errors import UserError
 from deeprl.tables import read_arrays
 
-FILE = "trained_on.npz"
+FILE, FILES = "trained_on.npz", "trained_on*.npz"  # a warm start keeps those of the runs before it
 MAX_BYTES = 10_000_000_000
 CELLS_PER_DEVIATION = 32
 CHANCE = 0.005  # a stretch of rows is evidence of a copy if no more than this share of them recur

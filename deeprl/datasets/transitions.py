@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 
 from deeprl import settings
-from deeprl.agents.estimator import sum_over_runs
 from deeprl.agents.regularizers import behavior_model
 from deeprl.datasets.logs import Dataset
-from deeprl.envs.layout import Layout
-from deeprl.nn.actor import Scaler
+from deeprl.nn import state
 from deeprl.nn.capture import captured
 from deeprl.nn.distributions import Normal
 from deeprl.nn.layers import MLP
-from deeprl.nn.optim import Optimizer, step_size
+from deeprl.nn.layout import Layout
+from deeprl.nn.numerics import denormals
+from deeprl.nn.optim import Optimizer, step_size, sum_over_runs
 from deeprl.nn.replay import Replay
+from deeprl.nn.scaler import Scaler
+from deeprl.nn.spec import Spec
 from deeprl.seeding import generator
 
 MODEL = settings.Network(
@@ -31,7 +33,7 @@ MODEL = settings.Network(
     optimizer="muon",
     weight_decay=0.05,
 )
-BATCH, CHUNK, SCALER_ROWS = 256, 2000, 200_000
+BATCH, CHUNK = 256, 2000
 
 
 @torch.no_grad()
@@ -42,19 +44,22 @@ def fill(out: Tensor, function: Callable[..., Tensor], *tensors: Tensor) -> Tens
     return out
 
 
-def fit_behavior(obs: Tensor, action: Tensor, actions: int, discrete: bool) -> MLP:
-    """A network fitted to the logged actions, whose outputs are for `behavior_model`."""
+@denormals(flushed=True)
+def fit_behavior(obs: Tensor, action: Tensor, scaler: Scaler, actions: int, discrete: bool) -> MLP:
+    """A network from scaled observations to the outputs that `behavior_model` takes, fitted to the log."""
     net = MLP(obs.shape[-1], actions * (1 if discrete else 2), MODEL, [0], "behavior")
-    optimizer = Optimizer(net, MODEL.optimizer, MODEL.weight_decay, MODEL)
+    optimizer = Optimizer(net, MODEL)
 
     def learn(rows: Tensor) -> None:
-        mu = behavior_model(net(obs[0].index_select(0, rows)[None]), discrete)
+        mu = behavior_model(net(scaler(obs[0].index_select(0, rows)[None])), discrete)
         likelihood = mu.log_prob(action[0].index_select(0, rows)[None])
         if isinstance(mu, Normal):  # or the fit would give up on hard states, and call them noisy
             likelihood = likelihood * mu.std.detach().mean(-1, keepdim=True).clamp(max=1).square()
         optimizer.minimize(-sum_over_runs(likelihood))
 
-    step = captured(learn, [torch.zeros(BATCH, dtype=torch.int64)], list(optimizer.tensors().values()))
+    step = captured(
+        learn, [torch.zeros(BATCH, dtype=torch.int64)], [optimizer.flat, *state.tensors(optimizer).values()]
+    )
     updates, rng = int(np.clip(obs.shape[1] // 10, 100, 5000)), generator(0, "behavior model")
     for update in range(updates):
         optimizer.lr.fill_(float(step_size(MODEL, update, updates)))
@@ -64,15 +69,14 @@ def fit_behavior(obs: Tensor, action: Tensor, actions: int, discrete: bool) -> M
 
 @dataclass
 class Transitions:
-    """`replay` holds `count` scaled rows, and the first again as the last one's successor."""
+    """`replay` holds `count` raw rows, and the first again as the last one's successor."""
 
     replay: Replay
     count: int
     scaler: Scaler
-    reward_scale: float
 
 
-def transitions(log: Dataset, chosen: np.ndarray, standardize: bool, with_model: bool) -> Transitions:
+def transitions(log: Dataset, chosen: np.ndarray, with_model: bool) -> Transitions:
     """The `chosen` rows. Missing propensities are the model's."""
     codec, index = log.codec, np.flatnonzero(chosen)
     modelled = with_model or not log.has_propensities
@@ -80,16 +84,13 @@ def transitions(log: Dataset, chosen: np.ndarray, standardize: bool, with_model:
     rows = torch.zeros(1, len(index) + 1, layout.width)
     for target, part in zip(rows[0].split(CHUNK), torch.from_numpy(np.append(index, index[0])).split(CHUNK)):
         target[:, : log.layout.width] = torch.from_numpy(log.rows)[part]
-    fields, scaler, reward_scale = layout.fields(rows), Scaler(1, codec.observations), 1.0
-    if standardize:
-        scaler.fit(fields["obs"][:, :: 1 + len(index) // SCALER_ROWS])
-        reward_scale = float(fields["reward"].double().square().mean().sqrt()) or 1.0
-    for obs in (fields["obs"], fields["next_obs"]):
-        fill(obs, scaler, obs)
-    fields["reward"].div_(reward_scale)
+    fields = layout.fields(rows)
+    scaler = Scaler(Spec(codec.shape, codec.actions, codec.discrete, 0.0, [0]), enabled=True)
+    scaler.observe_evenly(layout.fields(rows[:, :-1]))
     obs, action, support = fields["obs"], fields["action"], fields["support"]
     if modelled:
-        fill(support, fit_behavior(obs, action, codec.actions, codec.discrete), obs)
+        model = fit_behavior(obs, action, scaler, codec.actions, codec.discrete)
+        fill(support, lambda x: model(scaler(x)), obs)
     if not log.has_propensities:
         fill(fields["log_mu"], lambda x, a: behavior_model(x, codec.discrete).log_prob(a), support, action)
-    return Transitions(Replay(layout, rows, 1), len(index), scaler, reward_scale)
+    return Transitions(Replay(layout, rows, 1), len(index), scaler)

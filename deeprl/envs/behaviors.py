@@ -23,7 +23,6 @@ def uniform(task: Task) -> Behavior:
     log_prob = -math.log(count) if discrete else -count * math.log(2)
 
     def act(obs: ndarray, u: ndarray) -> tuple[ndarray, ndarray]:
-        action = np.minimum(np.floor(u * count), count - 1) if discrete else 2 * u - 1
-        return action, np.full((*u.shape[:-1], 1), log_prob, np.float32)
+        return task.codec.uniform(u), np.full((*u.shape[:-1], 1), log_prob, np.float32)
 
     return act

@@ -1,38 +1,22 @@
-"""Settings to objects: problems, tasks and behaviour policies."""
+"""From an environment's settings to its task."""
 
 import inspect
-import pkgutil
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_type_hints
 
+import msgspec
+
 from deeprl import settings
-from deeprl.config.checks import convert
+from deeprl.config.conversion import convert
 from deeprl.errors import UserError
+from deeprl.memory import require_dense
+from deeprl.naming import is_placeholder, resolve
 
 if TYPE_CHECKING:
-    from deeprl.envs.behaviors import Behavior
-    from deeprl.envs.task import Task
-
-FROM_PYTHON = "<function>"  # stands in the saved config for what only Python can pass
-
-
-@dataclass
-class Functions:
-    """What `deeprl.run` was given as functions."""
-
-    factory: Callable[[], Any] | None = None
-    interest: Callable[[Any], Any] | None = None
-
-
-def resolve(name: str, key: str) -> Any:
-    if name == FROM_PYTHON:
-        raise UserError(f"{key} was a Python function: pass it to deeprl.run again")
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"cannot import {key}={name}: {error}") from None
+    from deeprl.envs.task import Factory, Task
 
 
 def call_with_options(function: Callable[..., Any], env: settings.Env, **given: Any) -> Any:
@@ -52,7 +36,7 @@ def call_with_options(function: Callable[..., Any], env: settings.Env, **given: 
 
 def finite(env: settings.Env) -> Any:
     """The `Problem` or `MDP` that `env.target` builds."""
-    made = call_with_options(resolve(str(env.target), "env.target"), env)
+    made = call_with_options(resolve(env.target, "env.target"), env)
     if env.kind != "mdp" and (made.mdp.discount == 1).all():
         raise UserError(f"env={env.name} never ends, so it needs env.discount below 1")
     return made
@@ -63,55 +47,71 @@ def default_discount(time_limit: int | None) -> float:
     return 0.99 if time_limit is None else min(0.99, max(0.9, 1 - 3 / time_limit))
 
 
-def interest(env: settings.Env, functions: Functions) -> Callable[[Any], Any] | None:
-    return functions.interest or (resolve(env.interest, "env.interest") if env.interest else None)
+def interest(env: settings.Env) -> Callable[[Any], Any] | None:
+    return resolve(env.interest, "env.interest") if env.interest else None
 
 
-def task(env: settings.Env, functions: Functions) -> "Task":
+def gym_factory(env: settings.Env, **extra: Any) -> "Factory":
+    """Makes `env.id`, which is a Gymnasium id or the user's own factory."""
+    import gymnasium as gym
+
+    from deeprl.envs.adapter import SHIMMY
+
+    if is_placeholder(env.id):
+        resolve(env.id, "the environment")
+
+    def make() -> gym.Env:
+        if callable(env.id):
+            made = env.id(**env.kwargs)
+            if not isinstance(made, gym.Env):
+                raise UserError(f"the environment factory returned {made!r}, not a gymnasium.Env; {SHIMMY}")
+            return gym.wrappers.TimeLimit(made, env.max_episode_steps) if env.max_episode_steps else made
+        try:
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                options = {"disable_env_checker": True} | env.kwargs | extra
+                return gym.make(str(env.id), env.max_episode_steps, **options)
+        except (gym.error.Error, ImportError, TypeError) as error:
+            old = f"; {SHIMMY}" * ("gymnasium.Env" in str(error))
+            raise UserError(f"cannot make env.id={env.id}: {error}{old}") from None
+
+    return make
+
+
+def task(env: settings.Env) -> "Task":
+    import numpy as np
+
     from deeprl.envs.simulators import FAST
-    from deeprl.envs.task import Task, gym_factory
+    from deeprl.envs.task import Task
 
-    weights = interest(env, functions)
-    if env.kind not in ("gym", "log"):
-        from dataclasses import replace
-
-        import numpy as np
-
-        from deeprl.finite.envs import FiniteEnv
-        from deeprl.training import memory
-
-        made = finite(env)
-        problem = None if env.kind == "mdp" else made
-        if problem is not None:
-            memory.dense(problem.mdp)
-        built = Task(partial(FiniteEnv, made), float(env.discount or 0), weights, problem)
-        if problem is not None and weights is not None:
-            built.problem = replace(problem, interest=built.interest_in(np.eye(problem.mdp.states)))
+    if env.kind in ("gym", "log"):
+        stock = isinstance(env.id, str) and not env.kwargs
+        fast = env.id if stock and env.fast and env.id in FAST else None
+        built = Task(gym_factory(env), 0.0, interest(env), None, fast, env.seed_bits, stock)
+        built.discount = default_discount(built.time_limit) if env.discount is None else env.discount
         return built
-    if functions.factory is None and env.id == FROM_PYTHON:
-        resolve(env.id, "env")
-    fast = env.id if env.fast and env.id in FAST and not env.kwargs else None
-    built = Task(gym_factory(env, functions.factory), 0.0, weights, fast=fast)
-    built.discount = default_discount(built.time_limit) if env.discount is None else env.discount
+
+    from deeprl.finite.envs import FiniteEnv
+
+    problem = finite(env)
+    require_dense(problem.mdp.states, problem.mdp.actions)
+    make, discount = partial(FiniteEnv, problem), float(env.discount or 0)
+    built = Task(make, discount, interest(env), problem, None, env.seed_bits, is_stock=True)
+    if built.interest is not None:
+        built.problem = replace(problem, interest=built.interest_in(np.eye(problem.mdp.states)))
     return built
 
 
-def behavior(task: "Task", config: settings.Behavior) -> "Behavior":
-    """The fixed behaviour policy. An online one starts as the uniform one."""
-    if config.name not in ("gaussian", "saved") and task.problem is None:
-        from deeprl.envs.behaviors import uniform
+def for_evaluation(env: settings.Env) -> settings.Env:
+    """The settings of the environment that scores the policy: `env` itself, unless another is named."""
+    if env.eval_id is None and not env.eval_kwargs:
+        return env
+    kwargs = env.eval_kwargs if env.eval_id else env.kwargs | env.eval_kwargs
+    return msgspec.structs.replace(env, id=env.eval_id or env.id, kwargs=kwargs, eval_id=None, eval_kwargs={})
 
-        return uniform(task)
 
-    from deeprl.envs import samplers
-    from deeprl.runs.policy import SavedPolicy
-
-    if task.problem is not None:
-        return samplers.of_problem(task)
-    if config.name == "gaussian":
-        return samplers.gaussian(task, config.mean, config.std)
-    saved = SavedPolicy(str(config.path), config.run)
-    if saved.actor is None:
-        raise UserError(f"behavior.path={config.path} holds a table; it must be a PyTorch learner's run")
-    saved.codec.check_same(task.codec, f"the policy in {config.path}")
-    return samplers.around(saved.actor, config)
+def evaluation_task(env: settings.Env, training: "Task") -> "Task":
+    if (other := for_evaluation(env)) is env:
+        return training
+    built = task(other)
+    built.codec.check_same(training.codec, "the evaluation environment")
+    return built

@@ -5,29 +5,33 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import ndarray
 
-from deeprl import seeding
 from deeprl.envs.behaviors import Behavior, noise
-from deeprl.envs.layout import Layout
 from deeprl.envs.simulators import simulators
 from deeprl.envs.task import Task
 from deeprl.errors import Failure
+from deeprl.nn.layout import Layout
 
 NOISE_BLOCK = 100
 
 
 class Collector:
-    """The data is a function of the seed and the actions, so a resumed run simulates it again."""
+    """`envs` environments for each seed. What stock ones do is a function of the seed and the actions."""
 
     def __init__(self, task: Task, seeds: Sequence[int], envs: int) -> None:
         self.task, self.seeds, self.shape = task, seeds, (len(seeds), envs)
         self.layout = Layout(task.codec.observations, task.codec.action_columns)
         self.simulators = simulators(task, len(seeds) * envs)
-        starts = [seeding.integer(seed, "train", env) for seed in seeds for env in range(envs)]
+        self.failures: list[Failure | None] = [None] * len(seeds)
+        self.noise_block, self.time = -1, -1
+
+    def restart(self, time: int) -> None:
+        """Begin new episodes in every environment, as of its step number `time`."""
+        later = [time] if time else []
+        starts = [self.task.seed(s, "train", env, *later) for s in self.seeds for env in range(self.shape[1])]
         self.simulators.reset(range(len(starts)), starts)
         self.active, self.first = np.ones((2, len(starts)), bool)
-        self.time = 0
-        self.failures: list[Failure | None] = [None] * len(seeds)
-        self._stop_where_broken(self.simulators.obs, "observation", 0)
+        self.time = time
+        self._stop_where_broken(self.simulators.obs, "observation", time)
 
     def _stop_where_broken(self, values: ndarray, what: str, time: int) -> None:
         """Stop each run that has a non-finite value, and put zeros in the value's place."""
@@ -43,14 +47,16 @@ class Collector:
 
     def collect(self, steps: int, behavior: Behavior) -> ndarray:
         """(runs, (steps + 1)·envs, width) rows. The last `envs` hold only the states to come."""
+        if self.time < 0:
+            self.restart(0)
         sims, count = self.simulators, len(self.active)
         rows = np.zeros((steps + 1, count, self.layout.width), np.float32)
         out = self.layout.fields(rows)
         for t in range(steps):
             block, offset = divmod(self.time, NOISE_BLOCK)
-            if offset == 0:
+            if block != self.noise_block:
                 shape = (NOISE_BLOCK, self.shape[1], self.task.codec.action_columns)
-                self.noise = noise(self.seeds, "behavior", block, *shape)
+                self.noise, self.noise_block = noise(self.seeds, "behavior", block, *shape), block
             out["obs"][t], out["first"][t, :, 0] = sims.obs, self.first
             action, log_mu = behavior(sims.obs.reshape(*self.shape, -1), self.noise[offset])
             out["action"][t], out["log_mu"][t] = action.reshape(count, -1), log_mu.reshape(count, 1)

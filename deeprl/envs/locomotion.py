@@ -39,7 +39,8 @@ GAITS = {
 class Walkers(GymSimulators):
     def __init__(self, task: Task, count: int) -> None:
         super().__init__(task, count)
-        bodies: list[Any] = [env.unwrapped for env in self.envs]
+        super().reset(range(count), [0] * count)  # which makes the environments
+        bodies: list[Any] = [adapter.env.unwrapped for adapter in self.envs]
         self.gait, self.limit, self.first = GAITS[str(task.fast)], task.time_limit, bodies[0]
         self.bodies = [(body.data, body.data.ctrl, body.data.qpos, body.data.qvel) for body in bodies]
         self.positions = self.first.model.nq

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from deeprl import settings
 from deeprl.envs.behaviors import Behavior
+from deeprl.envs.spaces import Codec
 from deeprl.envs.task import Task
 from deeprl.errors import UserError
-from deeprl.nn.actor import Actor
+from deeprl.nn.actor import Policy
 from deeprl.nn.distributions import Categorical, Distribution, Normal, epsilon_greedy
 
 
@@ -34,14 +35,14 @@ def gaussian(task: Task, mean: float | Sequence[float], std: float) -> Behavior:
     return sampler(lambda obs: mu)
 
 
-def around(actor: Actor, config: settings.Behavior) -> Behavior:
-    """The actor's greedy action with noise. An actor of one run serves every run."""
+def around(policy: Policy, codec: Codec, config: settings.Behavior) -> Behavior:
+    """The policy's greedy action with noise. A policy of one run serves every run."""
 
     def distribution(obs: Tensor) -> Distribution:
-        greedy = actor.act_on(obs.view(len(actor.net.flat), -1, obs.shape[-1])).greedy()
-        greedy = greedy.reshape(*obs.shape[:2], -1)
-        if actor.spec.discrete:
-            return epsilon_greedy(greedy, actor.spec.actions, config.epsilon)
+        greedy = policy(obs.view(len(policy.scaler.mean), -1, obs.shape[-1])).greedy()
+        greedy = greedy.nan_to_num(0).reshape(*obs.shape[:2], -1)
+        if codec.discrete:
+            return epsilon_greedy(greedy, codec.actions, config.epsilon)
         return Normal(greedy, torch.tensor(config.std))
 
     return sampler(distribution)

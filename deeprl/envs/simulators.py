@@ -8,7 +8,6 @@ import numpy as np
 from numpy import ndarray
 
 from deeprl.envs.task import Task
-from deeprl.errors import UserError
 
 # Faster equivalents of Gymnasium's simulators, by id. They are imported only when used.
 FAST = {f"Reacher-v{version}": "deeprl.envs.reacher:Reachers" for version in (4, 5)} | {
@@ -30,24 +29,19 @@ class Simulators(Protocol):
 class GymSimulators:
     def __init__(self, task: Task, count: int) -> None:
         self.codec = task.codec
-        self.envs = [task.make() for _ in range(count)]
-        if any(env.unwrapped is task.example.unwrapped for env in self.envs):
-            raise UserError("the environment factory must make a new environment each time it is called")
+        self.envs = [task.adapter(task.codec.flatten) for _ in range(count)]
         self.obs = np.zeros((count, self.codec.observations), np.float32)
 
     def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> None:
         for n, k in enumerate(which):
-            self.obs[k] = self.codec.flatten(self.envs[k].reset(seed=None if seeds is None else seeds[n])[0])
+            self.obs[k] = self.envs[k].reset(None if seeds is None else seeds[n])
 
     def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]:
         own = self.codec.to_env(actions)
-        chosen = own.tolist() if self.codec.discrete else own
+        chosen, envs, obs = own.tolist() if self.codec.discrete else own, self.envs, self.obs
         reward, (terminated, truncated) = np.zeros(len(own)), np.zeros((2, len(own)), bool)
-        envs, obs, flatten = self.envs, self.obs, None if self.codec.is_flat else self.codec.flatten
         for k in active.nonzero()[0].tolist():
-            observation, gain, terminated[k], truncated[k], _ = envs[k].step(chosen[k])
-            obs[k] = flatten(observation) if flatten else observation
-            reward[k] = gain if isinstance(gain, float) else np.asarray(gain).item()
+            obs[k], reward[k], terminated[k], truncated[k] = envs[k].step(chosen[k])
         return reward, terminated, truncated
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Between an environment's own observations and actions, and the flat vectors that learners use."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -42,15 +43,56 @@ def from_json(data: dict[str, Any]) -> spaces.Space:
     return spaces.Tuple(map(from_json, data["items"]))
 
 
+def _misfit(space: spaces.Space, observation: Any) -> UserError:
+    array = isinstance(observation, ndarray) and observation.ndim
+    shown = f"of shape {observation.shape} and type {observation.dtype}" if array else f"{observation!r:.80}"
+    return UserError(f"the observation {shown} does not fit its space, {space}: change one of them")
+
+
+def _index(space: spaces.Discrete, observation: Any) -> int:
+    """A Discrete value's place, from 0."""
+    if type(observation) is not int:
+        value = np.asarray(observation)
+        if value.ndim or value.dtype.kind not in "biuf" or value % 1 != 0:
+            raise _misfit(space, observation)
+    if not 0 <= (index := int(observation) - int(space.start)) < space.n:
+        raise _misfit(space, observation)
+    return index
+
+
+def _parts(space: Any, observation: Any) -> list[tuple[spaces.Space, Any]]:
+    """A Dict's or a Tuple's spaces, each with its part of `observation`."""
+    if isinstance(space.spaces, tuple):
+        if isinstance(observation, tuple | list | ndarray) and len(observation) == len(space.spaces):
+            return list(zip(space.spaces, observation))
+    elif isinstance(observation, Mapping) and observation.keys() >= space.spaces.keys():
+        return [(part, observation[key]) for key, part in space.spaces.items()]
+    raise _misfit(space, observation)
+
+
+def _flattened(space: Any, observation: Any) -> ndarray:
+    """As `gymnasium.spaces.flatten` gives it, but an observation of another form is refused."""
+    if isinstance(space, spaces.Box):
+        try:
+            array = np.asarray(observation)
+        except ValueError:  # a ragged list
+            raise _misfit(space, observation) from None
+        if array.shape != space.shape or array.dtype.kind not in "biuf":
+            raise _misfit(space, observation)
+        return array if array.ndim == 1 else array.ravel()
+    if isinstance(space, spaces.Discrete):
+        one_hot = np.zeros(space.n, np.float32)
+        one_hot[_index(space, observation)] = 1
+        return one_hot
+    return np.concatenate([_flattened(*part) for part in _parts(space, observation)])
+
+
 def _numbered(space: Any, observation: Any, number: int) -> int:
     """`number`, with each Discrete part of `observation` appended as one more digit."""
     if isinstance(space, spaces.Discrete):
-        digit, base = int(observation) - int(space.start), int(space.n)
-        if not 0 <= digit < base:
-            raise UserError(f"the observation {observation} is outside {space}")
-        return number * base + digit
-    for key, part in enumerate(space.spaces) if isinstance(space.spaces, tuple) else space.spaces.items():
-        number = _numbered(part, observation[key], number)
+        return number * int(space.n) + _index(space, observation)
+    for part in _parts(space, observation):
+        number = _numbered(*part, number)
     return number
 
 
@@ -61,7 +103,7 @@ class Codec:
         self.observation_space, self.action_space = observation_space, action_space
         to_json(observation_space)
         self.observations = spaces.flatdim(observation_space)
-        self.is_flat = observation_space.shape == (self.observations,)
+        self.shape = observation_space.shape or (self.observations,)
         self.discrete = isinstance(action_space, spaces.Discrete)
         if isinstance(action_space, spaces.Discrete):
             self.actions, self.start = int(action_space.n), int(action_space.start)
@@ -72,7 +114,7 @@ class Codec:
         elif not action_space.is_bounded():
             raise UserError(
                 f"the action space {action_space} is unbounded, so it has no uniform distribution: "
-                "give it finite bounds, for instance with gymnasium.wrappers.TransformAction"
+                "give it finite bounds, by setting the environment's action_space to a bounded Box"
             )
         else:
             self.low = action_space.low.ravel().astype(float)
@@ -81,10 +123,25 @@ class Codec:
             self.actions = len(self.low)
         self.action_columns = 1 if self.discrete else self.actions
 
+    @property
+    def is_image(self) -> bool:
+        """Two sides of 5 pixels or more, with a channel axis before or after; or with none, of integers."""
+        if len(self.shape) == 3:
+            return min(self.shape[1], max(self.shape[0], self.shape[2])) >= 5
+        return (
+            len(self.shape) == 2
+            and min(self.shape) >= 5
+            and np.dtype(self.observation_space.dtype).kind != "f"
+        )
+
     def flatten(self, observation: Any) -> ndarray:
-        if type(self.observation_space) is spaces.Box:
-            return np.ravel(observation)
-        return np.asarray(spaces.flatten(self.observation_space, observation))
+        return _flattened(self.observation_space, observation)
+
+    def uniform(self, noise: ndarray) -> ndarray:
+        """Uniformly random actions, from noise in [0, 1)."""
+        return (
+            np.minimum(np.floor(noise * self.actions), self.actions - 1) if self.discrete else 2 * noise - 1
+        )
 
     @cached_property
     def sizes(self) -> list[int] | None:

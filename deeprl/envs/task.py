@@ -1,42 +1,24 @@
 """A task: how to make its environment, and what else is known about it."""
 
-import warnings
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 
+from deeprl import seeding
+from deeprl.envs import inspection
+from deeprl.envs.adapter import Adapter
 from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
-from deeprl.settings import Env
 
 if TYPE_CHECKING:
     from deeprl.finite.problems import Problem
 
 Factory = Callable[[], gym.Env]
 Interest = Callable[[np.ndarray], Any]
-
-
-def gym_factory(env: Env, factory: Factory | None = None, **extra: Any) -> Factory:
-    """Makes `env.id`, or calls the user's `factory`."""
-
-    def make() -> gym.Env:
-        if factory is not None:
-            made = factory()
-            if not isinstance(made, gym.Env):
-                raise UserError(f"the environment factory returned {made!r}, not a gymnasium.Env")
-            return gym.wrappers.TimeLimit(made, env.max_episode_steps) if env.max_episode_steps else made
-        try:
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                options = {"disable_env_checker": True} | env.kwargs | extra
-                return gym.make(str(env.id), env.max_episode_steps, **options)
-        except (gym.error.Error, ImportError, TypeError) as error:
-            raise UserError(f"cannot make env.id={env.id}: {error}") from None
-
-    return make
 
 
 def interest_values(interest: Interest, obs: np.ndarray) -> np.ndarray:
@@ -49,33 +31,62 @@ def interest_values(interest: Interest, obs: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Task:
-    """`interest` maps (N, size) flat observations to N weights. `fast` is its id in `simulators.FAST`."""
+    """Making one checks the environment, and refuses it if it breaks Gymnasium's API.
+
+    Attributes:
+        make: makes a new environment.
+        discount: the training discount.
+        interest: maps (N, size) flat observations to N weights.
+        problem: the finite problem behind the environment, if there is one.
+        fast: the id of a faster equivalent in `simulators.FAST`.
+        seed_bits: the size of the seeds that the environment is given.
+        is_stock: whether it is Gymnasium's or ours with its default arguments, and so known to be a
+            function of its seed and actions. Any other is tried out first.
+    """
 
     make: Factory
     discount: float
     interest: Interest | None = None
     problem: "Problem | None" = None
     fast: str | None = None
+    seed_bits: int = 31
+    is_stock: bool = False
+    generators: tuple[str, ...] = field(init=False, default=())  # the global ones that it draws from
+    repeats: bool = field(init=False, default=True)  # whether a trial went the same way twice
+    trial_seconds: float = field(init=False, default=0.0)
 
-    @cached_property
-    def example(self) -> gym.Env:
-        """An instance to read spaces and limits from. It is never stepped."""
+    def __post_init__(self) -> None:
+        with seeding.OwnRandomness(0):
+            self.example = self.make()  # for its spaces and limits; it is never stepped
+        self.example.close()
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(self.example, name, None), gym.Space):
+                raise UserError(f"the environment needs an {name} from gymnasium.spaces")
+        inspection.refuse_running_statistics(self.example)
+        self.codec = Codec(self.example.observation_space, inspection.action_space(self.example))
+        self.time_limit = inspection.time_limit(self.example)
+        self.is_stock = self.is_stock and inspection.is_plain(self.example)
+        if not self.is_stock:
+            self.generators = inspection.generators_used(self._new, self.codec, self.example)
+            began = time.monotonic()
+            self.repeats = self.trial() == self.trial()
+            self.trial_seconds = (time.monotonic() - began) / 2
+
+    def _new(self) -> gym.Env:
         env = self.make()
-        env.close()
+        if env.unwrapped is self.example.unwrapped:
+            raise UserError("the environment factory must make a new environment each time it is called")
         return env
 
-    @cached_property
-    def codec(self) -> Codec:
-        return Codec(self.example.observation_space, self.example.action_space)
+    def trial(self) -> bytes:
+        return inspection.trial(self._new, self.codec, self.generators)
 
-    @cached_property
-    def time_limit(self) -> int | None:
-        env, limits = self.example, []
-        while isinstance(env, gym.Wrapper):
-            if isinstance(env, gym.wrappers.TimeLimit):
-                limits.append(env._max_episode_steps)
-            env = env.env
-        return min(limits, default=None)
+    def adapter(self, encode: Callable[[Any], Any]) -> Adapter:
+        return Adapter(self._new, encode, self.generators)
+
+    def seed(self, seed: int, purpose: str, *indices: int) -> int:
+        """A seed for one of a run's environments."""
+        return seeding.integer(seed, purpose, *indices, bits=self.seed_bits)
 
     def interest_in(self, obs: np.ndarray) -> np.ndarray:
         """The interest of (..., size) observations."""
@@ -83,3 +94,9 @@ class Task:
             own = None if self.problem is None else self.problem.interest
             return np.ones(obs.shape[:-1]) if own is None else obs @ own
         return interest_values(self.interest, obs)
+
+    def notes(self) -> list[str]:
+        note = (
+            "The environment does not repeat itself when it is given the same seed, so neither will this job."
+        )
+        return [note] * (not self.repeats)

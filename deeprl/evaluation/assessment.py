@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from deeprl import settings
-from deeprl.config import checks, compose
 from deeprl.datasets import provenance
 from deeprl.datasets.loading import MODELLED, holdout_share, load_log
 from deeprl.datasets.log_order import SCATTERED
 from deeprl.datasets.logs import Dataset
-from deeprl.envs import building
 from deeprl.errors import UserError
 from deeprl.evaluation import off_policy
 from deeprl.evaluation.confounding import hidden_cause
 from deeprl.evaluation.estimators import CANNOT_TELL
-from deeprl.runs.policy import SavedPolicy
+from deeprl.nn.numerics import torch_defaults
+from deeprl.runs.saved import Saved
+from deeprl.runs.saved_agent import SavedAgent
 from deeprl.settings import Job
-from deeprl.training.neural import one_thread
 
 ASSESSING_COPIES = 7  # peak memory, measured in copies of the log
 FORMAT_1_ENDS = "episode(_id)?|truncated|timeouts?|truncations|next_obs.*"  # what ended episodes there
@@ -32,7 +30,7 @@ UNRECORDED = (
 )
 
 
-def _by_fingerprint(log: Dataset, job: Job, policy: SavedPolicy) -> np.ndarray | None:
+def _by_fingerprint(log: Dataset, job: Job, policy: Saved) -> np.ndarray | None:
     """The rows that a run of format 1 learned from, if `log` starts with its log and is split as it was."""
     count, fingerprint = policy.metadata.get("inputs") or (0, None)
     mapped = job.env.options.get("columns") or {}
@@ -42,23 +40,22 @@ def _by_fingerprint(log: Dataset, job: Job, policy: SavedPolicy) -> np.ndarray |
     return ~log.held_out(holdout_share(job.env)) & (log.episode <= log.episode[count - 1])
 
 
-def _trained_on(log: Dataset, job: Job, policy: SavedPolicy) -> np.ndarray | None:
+def _trained_on(log: Dataset, job: Job, policy: Saved) -> np.ndarray | None:
     """The rows of `log` that the run learned from, or None if there is no telling."""
-    if (record := policy.directory / provenance.FILE).exists():
-        return provenance.Record.read(record).trained_rows(log)
-    if job.env.kind != "log":
-        return np.zeros(len(log.rows), bool)
+    records = [provenance.Record.read(path) for path in policy.directory.glob(provenance.FILES)]
+    if job.env.kind != "log" or (policy.directory / provenance.FILE).exists():
+        return np.any([np.zeros(len(log.rows), bool), *(record.trained_rows(log) for record in records)], 0)
     if (rows := _by_fingerprint(log, job, policy)) is not None:
         return rows
     with suppress(UserError, OSError):  # the original has gone, or another file has taken its place
-        original = load_log(replace(job.env, interest=None), policy.codec, building.Functions())
+        original = load_log(replace(job.env, interest=None), policy.codec)
         if (rows := _by_fingerprint(original, job, policy)) is not None:
             return provenance.Record.of(original, rows).trained_rows(log)
     return None
 
 
-def assess_on_log(job: Job, policy: SavedPolicy, path: Path, discount: float) -> dict[str, Any]:
-    if policy.actor is None:
+def assess_on_log(job: Job, policy: Saved, path: Path, discount: float) -> dict[str, Any]:
+    if not isinstance(policy, SavedAgent):
         raise UserError(
             "--data needs a run of a PyTorch learner: cofpac, ace, offpac, td3 or deep_bounded_ac"
         )
@@ -66,7 +63,6 @@ def assess_on_log(job: Job, policy: SavedPolicy, path: Path, discount: float) ->
     log = load_log(
         replace(job.env, options=options),
         policy.codec,
-        building.Functions(),
         ASSESSING_COPIES,
         keep_unused=True,
     )
@@ -79,11 +75,10 @@ def assess_on_log(job: Job, policy: SavedPolicy, path: Path, discount: float) ->
         raise UserError(
             f"{path} has no episodes to spare: give a longer log, or train with env.holdout above 0"
         )
-    config = checks.convert(
-        compose.resolved(compose.compose("train", ["experiment=refit"]))["algo"], settings.ActorCritic
-    )
-    with one_thread():
-        assessment = off_policy.evaluate(log, policy.actor, discount, trained_on, config)
+    with torch_defaults():
+        assessment = off_policy.evaluate(
+            log, off_policy.assessed(policy.policy, job.algo.actor.std), discount, trained_on
+        )
     if objection:
         assessment.verdict, assessment.reason = CANNOT_TELL, objection
     return asdict(assessment) | {

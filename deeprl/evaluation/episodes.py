@@ -2,23 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from deeprl import seeding
 from deeprl.envs import behaviors
 from deeprl.envs.behaviors import Behavior
 from deeprl.envs.simulators import GymSimulators, Simulators, simulators
 from deeprl.envs.task import Task
 
 if TYPE_CHECKING:
-    from deeprl.nn.actor import Actor
+    from deeprl.nn.actor import Policy
 
-Policy = Callable[[ndarray, ndarray], ndarray]  # observations and uniform noise to actions
+Act = Callable[[ndarray, ndarray], ndarray]  # observations and uniform noise to actions
 
 OBJECTIVE_DISCOUNT = 0.99
 BENCHMARK_SEED = 1_000_000
@@ -37,16 +36,15 @@ def episode_limit(task: Task) -> int:
     """The task's own time limit. Without one, twice the length of a random episode, or 1,000 steps."""
     if task.time_limit is not None:
         return task.time_limit
-    probe, act = GymSimulators(task, 1), behaviors.uniform(task)
-    probe.reset([0], [BENCHMARK_SEED])
     noise = behaviors.noise([BENCHMARK_SEED], "probe", 0, 10_000, task.codec.action_columns)
-    ends = (np.any(probe.step(act(probe.obs, u)[0], np.ones(1, bool))[1:]) for u in noise)
-    length = next((t + 1 for t, ended in enumerate(ends) if ended), 0)
-    probe.close()
+    with closing(GymSimulators(task, 1)) as probe:
+        probe.reset([0], [BENCHMARK_SEED])
+        ends = (np.any(probe.step(task.codec.uniform(u), np.ones(1, bool))[1:]) for u in noise)
+        length = next((t + 1 for t, ended in enumerate(ends) if ended), 0)
     return max(1000, 2 * length)
 
 
-def table_policy(task: Task, tables: ndarray) -> Policy:
+def table_policy(task: Task, tables: ndarray) -> Act:
     """`tables` is (runs, states) action indices."""
     return lambda obs, _: np.take_along_axis(tables, task.codec.states(obs), 1)[..., None]
 
@@ -76,16 +74,17 @@ class Episodes:
     @classmethod
     def own(cls, task: Task, behavior: Behavior, limit: int, seeds: Sequence[int], count: int) -> "Episodes":
         """Episodes that no other seed, and no training environment, shares."""
-        resets = [[seeding.integer(seed, "evaluate", k) for k in range(count)] for seed in seeds]
+        resets = [[task.seed(seed, "evaluate", k) for k in range(count)] for seed in seeds]
         return cls(task, behavior, limit, seeds, resets)
 
     @classmethod
     def benchmark(cls, task: Task, behavior: Behavior, limit: int, runs: int, count: int) -> "Episodes":
         """The same episodes for every run, from reset seeds 1,000,000 on, in Gymnasium's own simulator."""
-        resets = list(range(BENCHMARK_SEED, BENCHMARK_SEED + count))
-        return cls(replace(task, fast=None), behavior, limit, [BENCHMARK_SEED] * runs, [resets] * runs)
+        resets, plain = list(range(BENCHMARK_SEED, BENCHMARK_SEED + count)), copy(task)
+        plain.fast = None
+        return cls(plain, behavior, limit, [BENCHMARK_SEED] * runs, [resets] * runs)
 
-    def play(self, policy: Policy | None, switch: ndarray | int = 0) -> Played:
+    def play(self, policy: Act | None, switch: ndarray | int = 0) -> Played:
         """The behaviour acts for `switch` steps and `policy` afterwards; discounting starts at the switch."""
         out = Played(*np.zeros((3, self.runs, self.count)))
         switch, sims = np.broadcast_to(switch, out.returns.shape), self.simulators
@@ -136,11 +135,11 @@ class Episodes:
         order, within = behaviors.noise(self.streams, "switch", 0, 2, self.count)
         return ((order.argsort() + within) / self.count * self.behavior_played.lengths).astype(int)
 
-    def scores(self, actor: "Actor") -> dict[str, ndarray]:
+    def scores(self, policy: "Policy") -> dict[str, ndarray]:
         """Each episode's return under the greedy policy, and its objective under the stochastic one."""
         return {
-            "return": self.play(lambda obs, _: actor.greedy(obs)).returns,
-            "objective": self.play(actor.sample, self.switch).discounted,
+            "return": self.play(lambda obs, _: policy.greedy(obs)).returns,
+            "objective": self.play(policy.sample, self.switch).discounted,
         }
 
     def behavior_scores(self) -> dict[str, ndarray]:

@@ -1,6 +1,7 @@
 """How a PyTorch learner's policy is scored: in a simulator, exactly, or not at all."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -8,18 +9,20 @@ from numpy import ndarray
 
 from deeprl import settings
 from deeprl.agents.base import Agent
-from deeprl.agents.weightings import Emphasis
 from deeprl.envs.behaviors import Behavior
 from deeprl.envs.task import Task
+from deeprl.errors import UserError
 from deeprl.evaluation.episodes import Episodes
-from deeprl.nn.actor import Actor
+from deeprl.evaluation.outcome import Metrics, Outcome
+from deeprl.nn import state
+from deeprl.nn.actor import Policy
 from deeprl.nn.distributions import Categorical
 from deeprl.parallel import workers
-from deeprl.training.learner import Metrics, Outcome
-from deeprl.training.stack import joined
 
 
-class Scorer:
+class Evaluator:
+    """The base class measures nothing, as for a log without a simulator."""
+
     def measure(self) -> Callable[[], Metrics]:
         return dict
 
@@ -27,8 +30,8 @@ class Scorer:
         return Outcome()
 
 
-class Judge:
-    """Plays the episodes for some of the runs, with its own copy of the actor."""
+class Player:
+    """Plays the episodes for some of the runs, with its own copy of the policy."""
 
     def __init__(
         self,
@@ -37,17 +40,17 @@ class Judge:
         limit: int,
         log: settings.Logging,
         seeds: Sequence[int],
-        actor: Actor,
+        policy: Policy,
     ) -> None:
-        self.actor = actor
+        self.policy = policy
         self.episodes = {
             "eval": Episodes.own(task, behavior, limit, seeds, log.episodes),
             "final": Episodes.benchmark(task, behavior, limit, len(seeds), log.final_episodes),
         }
 
-    def score(self, policy: dict[str, ndarray], kind: str) -> Metrics:
-        self.actor.load(policy)
-        return {f"{kind}/{name}": x.mean(1) for name, x in self.episodes[kind].scores(self.actor).items()}
+    def score(self, policy_state: dict[str, ndarray], kind: str) -> Metrics:
+        state.load(self.policy, policy_state)
+        return {f"{kind}/{name}": x.mean(1) for name, x in self.episodes[kind].scores(self.policy).items()}
 
     def reference(self) -> dict[str, float]:
         return {
@@ -59,31 +62,33 @@ class Judge:
             episodes.close()
 
 
-class InSimulator(Scorer):
-    """`pool` hosts judges. With a `label`, the behaviour policy is scored too, under that name."""
+class EpisodeEvaluator(Evaluator):
+    """`pool` hosts players. With a `label`, the behaviour policy is scored too, under that name."""
 
-    def __init__(self, actor: Actor, pool: workers.WorkerPool, label: str | None) -> None:
-        self.actor, self.pool = actor, pool
-        self.references = {label: pool.members[0].submit("reference")} if label else {}
+    def __init__(self, policy: Policy, pool: workers.WorkerPool, label: str | None) -> None:
+        self.policy, self.pool = policy, pool
+        self.references = {label: pool.members[0].submit(Player.reference)} if label else {}
 
     def measure(self, kind: str = "eval") -> Callable[[], Metrics]:
-        results = self.pool.submit("score", self.actor.arrays(), kind)
-        return lambda: joined(results())
+        results = self.pool.submit(
+            Player.score, state.arrays(self.policy, len(self.policy.scaler.mean)), kind
+        )
+        return lambda: workers.joined(results())
 
     def finish(self) -> Outcome:
         metrics = self.measure("final")()
         return Outcome(metrics, references={label: scores() for label, scores in self.references.items()})
 
 
-class Exactly(Scorer):
+class ExactEvaluator(Evaluator):
     """On a finite problem. `eval/return` is the greedy policy's discounted value from the start."""
 
-    def __init__(self, task: Task, agent: Agent, reward_scale: torch.Tensor) -> None:
+    def __init__(self, task: Task, agent: Agent) -> None:
         assert task.problem is not None
-        self.task, self.problem, self.agent, self.reward_scale = task, task.problem, agent, reward_scale
-        self.states = torch.eye(self.problem.mdp.states, device=agent.actor.net.flat.device).expand(
-            agent.runs, -1, -1
-        )
+        self.task, self.problem, self.agent = task, task.problem, agent
+        states = torch.eye(self.problem.mdp.states, device=agent.scaler.mean.device)
+        self.states = states.expand(agent.spec.runs, -1, -1)
+        self.interest = self.states @ states.new_tensor(self.problem.interest[:, None])
 
     @torch.no_grad()
     def _tables(self) -> dict[str, ndarray]:
@@ -98,13 +103,11 @@ class Exactly(Scorer):
         tables = {
             "probabilities": logits.softmax(-1),
             "policy": logits.argmax(-1),
-            "values": (self.agent.state_values(self.states).cpu() * self.reward_scale)[..., 0],
         }
-        if isinstance(weighting := getattr(self.agent, "weighting", None), Emphasis):
-            interest = torch.tensor(
-                self.problem.interest[:, None], dtype=torch.float32, device=self.states.device
-            )
-            tables["emphasis"] = weighting.emphasis(self.states, interest)[..., 0].cpu()
+        with suppress(UserError):  # an agent need not learn either
+            tables["values"] = (self.agent.value(self.states) * self.agent.scaler.reward_scale)[..., 0].cpu()
+        with suppress(UserError):
+            tables["emphasis"] = self.agent.emphasis(self.states, self.interest)[..., 0].cpu()
         return {name: table.numpy() for name, table in tables.items()}
 
     def _scores(self, greedy: ndarray, pi: ndarray) -> Metrics:
@@ -114,8 +117,10 @@ class Exactly(Scorer):
     def measure(self) -> Callable[[], Metrics]:
         tables, problem = self._tables(), self.problem
         greedy = (tables["policy"][..., None] == np.arange(problem.mdp.actions)).astype(float)
-        pi = tables["probabilities"] if self.agent.actor.config.stochastic else greedy
-        metrics = self._scores(greedy, pi) | {"error/value": problem.value_error(tables["values"], pi)}
+        pi = tables["probabilities"] if self.agent.config.actor.stochastic else greedy
+        metrics = self._scores(greedy, pi)
+        if "values" in tables:
+            metrics["error/value"] = problem.value_error(tables["values"], pi)
         if "emphasis" in tables:
             metrics["error/emphasis"] = problem.emphasis_error(tables["emphasis"], pi)
         return lambda: metrics

@@ -1,49 +1,60 @@
-"""q and m for a fixed policy, by the training critics with none of their variance-cutting devices."""
+"""q and m for a fixed policy, by the training critics with nothing that trades bias for variance."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 from torch import Tensor
 
 from deeprl import settings
+from deeprl.agents.actor_critic import ActorCritic
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import ActionValue, policy_action
 from deeprl.agents.updates import Updater
-from deeprl.agents.weightings import Emphasis, ratio
+from deeprl.agents.weightings import Emphasis, EmphasisSettings, WeightingSettings, ratio
 from deeprl.datasets.transitions import fill
 from deeprl.evaluation.estimators import Fit
-from deeprl.nn.actor import Spec
 from deeprl.nn.distributions import Distribution
-from deeprl.nn.optim import gradients
 from deeprl.nn.replay import Batch, Replay
+from deeprl.nn.spec import Spec
 
 SEEDS = (0, 1, 2)
 UPDATES = 1600
 ACTION_SAMPLES = 4
+_PLAIN: dict = {"activation": "relu", "layer_norm": False, "last_scale": 0.01, "weight_decay": 0.0}
+CRITIC = settings.Critic(
+    hidden=(64, 64), activation="silu", layer_norm=True, last_scale=0.1, optimizer="muon", weight_decay=0.0,
+    lr=0.008, schedule="linear", hold=0.2, target_rate=0.5, quadratic=True,
+)  # fmt: skip
+EMPHASIS = EmphasisSettings(
+    hidden=(32, 32), optimizer="adam", lr=0.003, schedule="linear", hold=0.4, rule="corrected_td",
+    h_penalty=1.0, link="floor", every_batch=True, **_PLAIN,
+)  # fmt: skip
+CONFIG = ActorCritic.Settings(
+    name="refit", family="neural", agent=None, envs=1, warmup=1, steps_per_update=1, batch_size=256,
+    replayed_batches=1, fresh_batch=False, standardize=False, time_limit_is_terminal=False,
+    max_critic_norm=None, weighting=WeightingSettings(target=Emphasis), critic=CRITIC, emphasis=EMPHASIS,
+    actor=settings.Actor(hidden=(), optimizer="sgd", lr=0.0, **_PLAIN),
+)  # fmt: skip
 
 
 class Refit(Agent):
-    """An episode's last row is terminal here, so observations must carry the steps that remain."""
+    """Learns q and m of `target`. An episode's last row is terminal, so observations must carry a clock."""
 
-    def __init__(
-        self, config: settings.ActorCritic, spec: Spec, policy: Callable[[Tensor], Distribution]
-    ) -> None:
-        super().__init__(config, spec, SEEDS, "cpu")
-        self.policy, self.critic = policy, ActionValue(config.critic, spec, SEEDS, "cpu")
-        self.emphasis = Emphasis(config, self.actor, SEEDS, "cpu")
-        self.estimators = {"critic": self.critic, "emphasis": self.emphasis.estimator}
+    def __init__(self, spec: Spec, target: Callable[[Tensor], Distribution]) -> None:
+        super().__init__(CONFIG, spec)
+        self.target, self.critic = target, ActionValue(CRITIC, spec)
+        self.emphasis_critic = Emphasis(CONFIG, spec, target)
 
-    def update(self, batches: Sequence[Batch], noise: Sequence[Tensor]) -> Samples:
+    def update(self, batches: Sequence[Batch]) -> Samples:
         (batch,) = batches
-        next_action = policy_action(self.policy(batch.next_obs), noise[0])
-        loss = self.critic.learn(batch, self.spec.discount * (1 - batch.last), next_action)[0]
-        loss = loss + self.emphasis.loss(batch, ratio(self.policy(batch.obs), batch))[0]
-        for estimator, grad in zip(
-            self.estimators.values(), gradients(loss, [e.net for e in self.estimators.values()])
-        ):
-            estimator.step(grad)
+        with torch.no_grad():
+            next_action = policy_action(self.target(batch.next_obs), batch.next_noise)
+            rho = ratio(self.target(batch.obs), batch)
+        self.critic.minimize(self.critic.learn(batch, self.spec.discount * (1 - batch.last), next_action)[0])
+        self.emphasis_critic.estimator.minimize(self.emphasis_critic.loss(batch, rho)[0])
         return {}
 
     def predict(self, batch: Batch) -> Tensor:
@@ -51,20 +62,17 @@ class Refit(Agent):
         noise = torch.rand(ACTION_SAMPLES, *batch.action.shape, generator=torch.Generator().manual_seed(0))
 
         def value(obs: Tensor) -> Tensor:
-            pi = self.policy(obs[:1])  # all fits see the same rows
+            pi = self.target(obs[:1])  # all fits see the same rows
             draws = noise[:1] if self.spec.discrete else noise
-            actions = (policy_action(pi, u).expand(self.runs, -1, -1) for u in draws)
-            return torch.stack([self.critic.q(obs, action).mean(1) for action in actions]).mean(0)
+            actions = (policy_action(pi, u).expand(self.spec.runs, -1, -1) for u in draws)
+            return torch.stack([self.critic(obs, action) for action in actions]).mean(0)
 
         v, next_v = value(batch.obs), value(batch.next_obs)
-        values = (
-            torch.cat([v, self.critic.q(batch.obs, batch.action).mean(1), next_v], -1) + self.critic.offset
-        )
-        return torch.cat([values, self.emphasis.emphasis(batch.obs, batch.interest)], -1)
+        q, m = self.critic(batch.obs, batch.action), self.emphasis_critic(batch.obs, batch.interest)
+        return torch.cat([v, q, next_v, m], -1)
 
 
 def neural_fit(
-    config: settings.ActorCritic,
     spec: Spec,
     policy: Callable[[Tensor], Distribution],
     replay: Replay,
@@ -72,15 +80,11 @@ def neural_fit(
     wanted: np.ndarray,
 ) -> Fit:
     """Fit on the `seen` rows and predict the `wanted` ones, in the units of the replay's rewards."""
-    plain = replace(config.weighting, discount=None, width=None, normalize=False)
-    config = replace(
-        config, weighting=plain, critic=replace(config.critic, twin=False, centering=0.0), replayed_batches=1
-    )
-    agent, index = Refit(config, spec, policy), np.flatnonzero(seen)
+    agent, index = Refit(replace(spec, seeds=SEEDS), policy), np.flatnonzero(seen)
     own = Replay(replay.layout, replay.rows[:, np.append(index, index[0])], 1)
-    updater = Updater(agent, own, config, SEEDS, UPDATES, lambda _: len(index))
-    for update in range(UPDATES):
-        updater(update)
+    with closing(Updater(agent, own, UPDATES, lambda _: len(index))) as updater:
+        for update in range(UPDATES):
+            updater(update)
     rows = torch.from_numpy(np.flatnonzero(wanted)).expand(len(SEEDS), -1)
     found = fill(torch.empty(*rows.shape, 4), lambda part: agent.predict(replay.gather(part)), rows)
     return Fit(*found.permute(2, 0, 1).numpy())

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,70 +14,77 @@ from deeprl.envs import building
 from deeprl.envs.task import Task
 from deeprl.errors import UserError
 from deeprl.evaluation.episodes import Episodes, episode_limit, table_policy
-from deeprl.parallel import machine, workers
+from deeprl.parallel import forking, machine, workers
 from deeprl.report import curves
-from deeprl.runs.policy import SavedPolicy, load
-from deeprl.settings import Job
-from deeprl.training import grid
-from deeprl.training.stack import joined
+from deeprl.runs import grid, saved
+from deeprl.runs.behavior import fixed_behavior
+from deeprl.runs.saved import Saved, SavedTable
+from deeprl.settings import Env, Job
 
 
-def simulated_task(job: Job) -> Task:
-    if job.env.id is None:
+def scoring_env(job: Job) -> Env:
+    if (env := building.for_evaluation(job.env)).id is None:
         raise UserError("this run has no simulator: estimate its value from a log with --data FILE")
-    return building.task(replace(job.env, fast=False, interest=None), building.Functions())
+    return replace(env, fast=False, interest=None)
 
 
-class Examiner:
+class SavedEvaluator:
     """Scores saved policies on the benchmark's episodes, as at the end of training."""
 
-    def __init__(self, job: Job, policies: Sequence[SavedPolicy], count: int) -> None:
-        self.task, self.policies = simulated_task(job), policies
-        behavior = building.behavior(self.task, job.behavior)
-        self.episodes = Episodes.benchmark(self.task, behavior, episode_limit(self.task), 1, count)
+    def __init__(self, job: Job, task: Task, policies: Sequence[Saved], count: int) -> None:
+        self.task, self.policies = task, policies
+        self.episodes = Episodes.benchmark(
+            task, fixed_behavior(task, job.behavior), episode_limit(task), 1, count
+        )
         self.close = self.episodes.close
 
     def scores(self, _: object) -> dict[str, np.ndarray]:
         """(runs, episodes) each."""
-        return joined([self._one(policy) for policy in self.policies])
+        return workers.joined([self._one(policy) for policy in self.policies])
 
-    def _one(self, policy: SavedPolicy) -> dict[str, np.ndarray]:
-        if policy.actor is not None:
-            return self.episodes.scores(policy.actor)
-        return {"return": self.episodes.play(table_policy(self.task, np.array([policy.table]))).returns}
+    def _one(self, policy: Any) -> dict[str, np.ndarray]:
+        if isinstance(policy, SavedTable):
+            return {"return": self.episodes.play(table_policy(self.task, policy.arrays["table"])).returns}
+        return self.episodes.scores(policy.policy)
 
 
-def episode_scores(job: Job, policies: Sequence[SavedPolicy], count: int) -> dict[str, np.ndarray]:
+def episode_scores(job: Job, policies: Sequence[Saved], count: int) -> dict[str, np.ndarray]:
+    task = building.task(scoring_env(job))
     with ExitStack() as cleanup:
         cleanup.enter_context(threadpool_limits(1))
         cores = cleanup.enter_context(machine.claimed_cores(len(policies), None))
+        cores = 1 if cores == 1 or forking.obstacle([task], users_code=True) else cores
         pool = workers.WorkerPool(
             cleanup,
-            lambda part: Examiner(job, policies[part], count),
+            lambda part: SavedEvaluator(job, task, policies[part], count),
             len(policies),
             cores,
-            in_subprocess=cores > 1,
+            cores > 1,
         )
-        return joined(pool.submit("scores", {})())
+        return workers.joined(pool.submit(SavedEvaluator.scores, {})())
 
 
-def scores(job: Job, directory: Path, run: int | None, count: int) -> dict[str, dict[str, dict[str, float]]]:
+def scores(
+    job: Job, directory: Path, run: int | None, best: bool, count: int
+) -> dict[str, dict[str, dict[str, float]]]:
     """Each run's mean scores, with intervals over episodes, and each setting's, with intervals over seeds.
 
-    On a finite problem, the score is the exact one that training ended with.
+    On a finite problem, the score is the exact one that training logged.
     """
     stack = grid.expand(job)
-    saved = load(directory)
+    file = saved.read(directory, best)
     # If every run diverged, loading the first says why.
-    usable = [k for k, failure in enumerate(saved[1]["failures"]) if failure is None] or [0]
+    usable = [k for k, failure in enumerate(file[1]["failures"]) if failure is None] or [0]
     chosen = usable if run is None else [run]
-    policies = [SavedPolicy(directory, k, saved) for k in chosen]
+    policies = [saved.load(directory, k, saved=file) for k in chosen]
     if job.env.kind in ("gym", "log"):
         values = episode_scores(job, policies, count)
     else:
         summary = curves.read_summary(directory)
         name = summary["curve"]
-        values = {name: np.array([[summary["runs"][k]["metrics"].get(name, np.nan)] for k in chosen])}
+        rows, steps = curves.read_rows(directory, name), file[1].get("steps")
+        own = [rows[(rows[:, 0] == k) & (rows[:, 1] <= (steps[k] if steps else np.inf)), 2] for k in chosen]
+        values = {name: np.array([x[-1:] if len(x) else [np.nan] for x in own])}
     samples = {
         f"run {k} (seed {stack[k].seed})": {m: x[n] for m, x in values.items()} for n, k in enumerate(chosen)
     }

@@ -6,25 +6,25 @@ import imageio.v2 as imageio
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
-from deeprl.envs.task import gym_factory
+from deeprl.envs import building
 from deeprl.errors import UserError, needs_extra
 from deeprl.evaluation.episodes import BENCHMARK_SEED, episode_limit
-from deeprl.evaluation.scoring import simulated_task
-from deeprl.runs.policy import SavedPolicy
+from deeprl.evaluation.scoring import scoring_env
+from deeprl.runs.saved import Saved
 from deeprl.settings import Job
 
 OSMESA = "without a display, MuJoCo needs OSMesa (Debian: apt-get install libosmesa6)"
 
 
-def record(job: Job, policy: SavedPolicy, path: Path, episodes: int) -> None:
+def record(job: Job, policy: Saved, path: Path, episodes: int) -> None:
     if job.env.kind not in ("gym", "log"):
         raise UserError(f"env={job.env.name} has nothing to film")
     if path.suffix.lower() == ".mp4":
         with needs_extra("video"):
             import imageio_ffmpeg  # noqa: F401
-    limit = episode_limit(simulated_task(job))
+    limit = episode_limit(building.task(scoring_env(job)))
     try:
-        with gym_factory(job.env, render_mode="rgb_array")() as env:
+        with building.gym_factory(scoring_env(job), render_mode="rgb_array")() as env:
             fps = env.metadata.get("render_fps", 30)
             timing = (
                 {"duration": 1000 / fps, "loop": 0}
@@ -41,5 +41,7 @@ def record(job: Job, policy: SavedPolicy, path: Path, episodes: int) -> None:
                             break
     except DependencyNotInstalled:
         raise UserError(f"{job.env.id} needs a renderer: install deeprl with its [video] extra") from None
+    except UserError:
+        raise
     except (ImportError, AttributeError, RuntimeError, ValueError) as error:
         raise UserError(f"cannot render {job.env.id} ({error}): {OSMESA}") from None

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from deeprl.envs.inspection import is_plain
 from deeprl.finite.mdp import MDP
 from deeprl.finite.problems import Problem
 
@@ -46,9 +47,9 @@ class FiniteEnv(gym.Env):
 
 def toy_text_model(env: Any, discount: float) -> MDP | None:
     """The model that FrozenLake, Taxi and CliffWalking publish, unless something alters their steps."""
-    plain = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
-    while isinstance(env, plain):
-        env = env.env
+    if not is_plain(env):
+        return None
+    env = env.unwrapped
     toy = type(env).__module__.startswith("gymnasium.envs.toy_text") and hasattr(env, "P")
     if not toy or getattr(env, "fickle_passenger", False):
         return None

@@ -1,1 +1,1 @@
-"""Networks whose every tensor has a leading run axis, with their optimisers and policies."""
+"""The parts of a PyTorch agent: stacked modules, distributions, optimisers, replay and capturing."""

@@ -1,120 +1,82 @@
-"""The actor network, and the observation scaling that travels with it."""
+"""The built-in actor, and the policy that any actor makes together with its scaler."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from deeprl import settings
-from deeprl.nn.distributions import Categorical, Distribution, Normal, epsilon_greedy
-from deeprl.nn.layers import MLP
-
-OBSERVATION_LIMIT = 10.0  # standard deviations
-
-
-@dataclass(frozen=True)
-class Spec:
-    """What a learner knows of its task. Features, (runs, observations, F), project the observation."""
-
-    observations: int
-    actions: int
-    discrete: bool
-    discount: float
-    features: Tensor | None = None
-    actor_features: Tensor | None = None
-
-    @property
-    def action_columns(self) -> int:
-        return 1 if self.discrete else self.actions
+from deeprl.errors import UserError
+from deeprl.nn.distributions import Categorical, Distribution, Normal
+from deeprl.nn.layers import Network
+from deeprl.nn.scaler import Scaler
+from deeprl.nn.spec import Spec
 
 
-class View:
-    """The part of the observation that a network sees."""
-
-    def __init__(self, observations: int, features: Tensor | None, device: torch.device | str) -> None:
-        whole = features is None or (
-            features.shape[-1] == observations and (features == torch.eye(observations)).all()
-        )
-        self.features = None if features is None or whole else features.to(device, copy=True)
-        self.size = observations if features is None else features.shape[-1]
-
-    def __call__(self, obs: Tensor) -> Tensor:
-        return obs if self.features is None else torch.bmm(obs, self.features)
+def _features(config: settings.Actor, spec: Spec) -> Tensor | None:
+    if config.columns is None:
+        return spec.actor_features
+    whole = spec.actor_features
+    if whole is None:
+        whole = torch.eye(spec.observations, device="cpu").expand(spec.runs, -1, -1)
+    if not config.columns or max(config.columns) >= whole.shape[-1]:
+        raise UserError(f"algo.actor.columns must be among 0 to {whole.shape[-1] - 1}")
+    return torch.stack([whole[..., column] for column in config.columns], -1)
 
 
-class Scaler:
-    """Standardises each run's observations. It is fitted once, and is the identity until then."""
+class Actor(nn.Module):
+    """π(· | s) from scaled observations: a softmax, or a normal around the tanh of the network's outputs.
 
-    def __init__(self, runs: int, size: int) -> None:
-        self.mean, self.std = torch.zeros(runs, 1, size), torch.ones(runs, 1, size)
-        self.limit = torch.full((runs, 1, size), torch.inf)
+    Args:
+        network: maps (runs, batch, observations) to `spec.actions` logits. The default follows `config`.
+    """
 
-    def fit(self, obs: Tensor) -> None:
-        """A column that has not varied keeps its units, unless it is large."""
-        std, mean = torch.std_mean(obs.double(), 1, correction=0, keepdim=True)
-        self.mean.copy_(mean)
-        self.std.copy_(torch.where(std > 1e-6 * mean.abs() + 1e-10, std, mean.abs().clamp(min=1)))
-        self.limit.fill_(OBSERVATION_LIMIT)
+    std: Tensor
 
-    def __call__(self, obs: Tensor) -> Tensor:
-        return ((obs - self.mean) / self.std).clamp(-self.limit, self.limit)
+    def __init__(self, config: settings.Actor, spec: Spec, network: nn.Module | None = None) -> None:
+        super().__init__()
+        self.discrete, self.truncated = spec.discrete, config.truncated
+        self.register_buffer("std", torch.tensor(config.std), persistent=False)
+        learns_std, self.std_offset = config.learn_std and not spec.discrete, math.log(math.expm1(config.std))
+        self.raw_std = nn.Parameter(torch.zeros(spec.runs, 1, spec.actions)) if learns_std else None
+        if network is None:
+            network = Network(config, spec, spec.actions, "actor", features=_features(config, spec))
+            if config.bias is not None:
+                if len(config.bias) != spec.actions:
+                    raise UserError(f"algo.actor.bias needs {spec.actions} values")
+                network.mlp.output.bias.detach().copy_(torch.tensor(config.bias))
+        self.network = network
 
-
-class Actor:
-    """π(· | s) for a stack of runs. It takes standardised observations; `act_on` takes raw ones."""
-
-    def __init__(
-        self, config: settings.Actor, spec: Spec, seeds: Sequence[int], device: torch.device | str = "cpu"
-    ) -> None:
-        self.config, self.spec = config, spec
-        self.scaler = Scaler(len(seeds), spec.observations)
-        self.view = View(spec.observations, spec.actor_features, device)
-        self.learns_std = config.learn_std and not spec.discrete
-        free = spec.actions * self.learns_std
-        self.net = MLP(self.view.size, spec.actions, config, seeds, "actor", device, free)
-        if config.bias is not None:
-            self.net.layers[-1][1].detach().copy_(torch.tensor(config.bias))
-        self.std = torch.tensor(config.std, device=device)
-        self._std_offset = math.log(math.expm1(config.std))
-
-    def __call__(self, obs: Tensor, net: MLP | None = None) -> Distribution:
-        net = net or self.net
-        logits = net(self.view(obs))
-        if self.spec.discrete:
+    def forward(self, obs: Tensor) -> Distribution:
+        logits = self.network(obs)
+        if self.discrete:
             return Categorical(logits)
-        std = F.softplus(net.parameters[-1] + self._std_offset) if self.learns_std else self.std
-        return Normal(logits.tanh(), std, self.config.truncated, logits)
+        std = self.std if self.raw_std is None else F.softplus(self.raw_std + self.std_offset)
+        return Normal(logits.tanh(), std, self.truncated, logits)
 
-    @torch.no_grad()
-    def act_on(self, raw: Tensor) -> Distribution:
-        """The policy that is scored. A diverged run's outputs are replaced, so they reach no simulator."""
-        pi = self(self.scaler(raw))
-        if isinstance(pi, Categorical):
-            pi = Categorical(pi.logits.nan_to_num(0, 0, 0))
-            return pi if self.config.stochastic else epsilon_greedy(pi.greedy(), self.spec.actions, 0)
-        std = pi.std.nan_to_num(1, 1) if self.config.stochastic else torch.tensor(1e-6)
-        return Normal(pi.mean.nan_to_num(0), std, pi.truncated)
+
+class Policy(nn.Module):
+    """What is scored, saved and exported: an actor behind its scaler, which takes raw observations.
+
+    A policy that is not `stochastic` samples its greedy action. A diverged run's actions are replaced,
+    so that they reach no simulator.
+    """
+
+    def __init__(self, scaler: Scaler, actor: nn.Module, stochastic: bool) -> None:
+        super().__init__()
+        self.scaler, self.actor, self.stochastic = scaler, actor, stochastic
+
+    def forward(self, raw: Tensor) -> Distribution:
+        return self.actor(self.scaler(raw))
 
     @torch.inference_mode()
     def greedy(self, raw: np.ndarray) -> np.ndarray:
-        return self.act_on(torch.from_numpy(raw)).greedy().numpy()
+        return self(torch.from_numpy(raw)).greedy().nan_to_num(0).numpy()
 
     @torch.inference_mode()
     def sample(self, raw: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return self.act_on(torch.from_numpy(raw)).sample(torch.from_numpy(noise)).numpy()
-
-    def tensors(self) -> dict[str, Tensor]:
-        """All that a copy of this actor needs, by reference."""
-        own = {"weights": self.net.flat, **vars(self.scaler)}
-        return own if self.view.features is None else own | {"features": self.view.features}
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {name: tensor.cpu().numpy().copy() for name, tensor in self.tensors().items()}
-
-    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
-        for name, tensor in self.tensors().items():
-            tensor.copy_(torch.tensor(arrays[name]))
+        if not self.stochastic:
+            return self.greedy(raw)
+        return self(torch.from_numpy(raw)).sample(torch.from_numpy(noise)).nan_to_num(0).numpy()

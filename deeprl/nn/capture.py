@@ -10,8 +10,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
+from deeprl.errors import UserError
 from deeprl.nn import tape
+
+
+class NoReadsOnHost(TorchFunctionMode):
+    """Refuses the ways of reading a tensor that a recording cannot see, and so would freeze."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
+            raise UserError(f"{function.__name__} reads a tensor's values, so it needs algo.capture=false")
+        return function(*args, **kwargs or {})
 
 
 def _cuda_graph(function: Callable[[], Any]) -> tuple[Callable[[], None], Any]:

@@ -15,7 +15,7 @@ _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 @dataclass
 class Categorical:
-    """An action is a (runs, batch, 1) tensor of indices, stored as floats."""
+    """A softmax over `logits`, (runs, batch, actions). An action is a (runs, batch, 1) index, as a float."""
 
     logits: Tensor
 
@@ -52,13 +52,13 @@ class Normal:
     truncated: bool = True
     logits: Tensor | None = None  # the mean before its tanh
 
-    def _mass(self, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
+    def _mass(self) -> tuple[Tensor, Tensor]:
         """The untruncated probabilities below the box and inside it."""
-        below = ndtr((-1 - mean) / std)
-        return below, ndtr((1 - mean) / std) - below
+        below = ndtr((-1 - self.mean) / self.std)
+        return below, ndtr((1 - self.mean) / self.std) - below
 
     def log_prob(self, action: Tensor) -> Tensor:
-        scale = self.std * self._mass(self.mean, self.std)[1] if self.truncated else self.std
+        scale = self.std * self._mass()[1] if self.truncated else self.std
         z = (action - self.mean) / self.std
         return -torch.addcmul(scale.log() + _LOG_ROOT_2PI, z, z, value=0.5).sum(-1, keepdim=True)
 
@@ -70,9 +70,9 @@ class Normal:
         return self.mean
 
     def sample(self, noise: Tensor) -> Tensor:
-        """mean + std · z, differentiable with z held fixed."""
+        """The quantile at `noise`, differentiable in the mean and the deviation."""
         if self.truncated:
-            below, inside = self._mass(self.mean.detach(), self.std.detach())
+            below, inside = self._mass()
             noise = torch.addcmul(below, inside, noise)
         return torch.addcmul(self.mean, self.std, ndtri(noise.clamp(1e-7, 1 - 1e-7)))
 

@@ -1,24 +1,20 @@
-"""Run-stacked networks: one `baddbmm` a layer trains every run at once."""
+"""Modules whose parameters lead with the run axis, so that one `baddbmm` a layer serves every run."""
 
 from collections.abc import Sequence
-from copy import copy
 from itertools import pairwise, product
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
+from deeprl import settings
+from deeprl.naming import resolve
+from deeprl.nn.spec import Spec
+from deeprl.nn.stacking import Stacked
 from deeprl.seeding import generator
-from deeprl.settings import Network
 
 ACTIVATIONS = {"relu": torch.relu_, "silu": F.silu, "tanh": torch.tanh_}
-
-
-def per_run(value: float | Sequence[float], runs: int, device: torch.device | str) -> Tensor:
-    """A setting, or a grid's value for each run, as a (runs, 1, 1) tensor. Runs may have copies."""
-    values = torch.tensor(value, dtype=torch.float32, device=device).reshape(-1, 1, 1)
-    return values.repeat_interleave(runs // len(values), 0)
 
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
@@ -27,66 +23,99 @@ def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray
     return q if rows >= columns else q.T
 
 
-class MLP:
+class Linear(nn.Module):
+    """An affine layer for each run, from initial weights of (runs, inputs, outputs) and a bias of 0."""
+
+    def __init__(self, weight: np.ndarray) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(weight, dtype=torch.float32))
+        self.bias = nn.Parameter(torch.zeros(len(weight), 1, weight.shape[-1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        bias = self.bias
+        if bias.shape[-1] == 1:  # BLAS is slow on a result of one column
+            return (x * self.weight.mT).sum(-1, keepdim=True) + bias
+        return torch.baddbmm(bias, x, self.weight)
+
+
+class MLP(nn.Module):
     """Maps (runs, batch, inputs) to (runs, batch, outputs). With no hidden layer it is linear.
 
-    All of a run's parameters are one row of `flat`, which is what optimisers, target networks
-    and checkpoints work on. The tensors that autograd sees are views of it.
+    Args:
+        config: the widths, the activation and the last layer's scale.
+        seeds: one for each run.
+        name: picks the random stream of the initial weights.
+        copies: how many independent networks each run has. They are adjacent on the run axis.
     """
 
     def __init__(
         self,
         inputs: int,
         outputs: int,
-        settings: Network,
+        config: settings.Network,
         seeds: Sequence[int],
         name: str,
-        device: torch.device | str = "cpu",
-        free: int = 0,
         copies: int = 1,
     ) -> None:
-        """`name` picks the random stream. `free` adds parameters that depend on no input.
+        super().__init__()
+        self.activation, self.layer_norm = ACTIVATIONS[config.activation], config.layer_norm
+        streams = [generator(seed, name, copy) for seed, copy in product(seeds, range(copies))]
+        shapes = pairwise([inputs, *config.hidden, outputs])
+        weights = [np.stack([_orthogonal(rng, *shape) for rng in streams]) for shape in shapes]
+        self.hidden = nn.ModuleList(map(Linear, weights[:-1]))
+        self.output = Linear(weights[-1] * config.last_scale)
 
-        With `copies`, each run has that many independent networks, adjacent on the run axis.
-        """
-        self.activation = ACTIVATIONS[settings.activation]
-        self.layer_norm = settings.layer_norm
-        self.shapes = list(pairwise([inputs, *settings.hidden, outputs]))
-        rows = []
-        for seed, number in product(seeds, range(copies)):
-            rng = generator(seed, name, number)
-            weights = [_orthogonal(rng, *shape) for shape in self.shapes]
-            weights[-1] *= settings.last_scale
-            layers = [np.append(weight, np.zeros(weight.shape[1])) for weight in weights]
-            rows.append(np.concatenate([*layers, np.zeros(free)]))
-        self._bind(torch.tensor(np.stack(rows)[:, None], dtype=torch.float32, device=device), True)
-
-    def _bind(self, flat: Tensor, trainable: bool) -> None:
-        self.flat = flat
-        blocks, free = self.split(flat)
-        views = [part for block in blocks for part in (block[:, :-1], block[:, -1:])]
-        if free.shape[-1]:
-            views.append(free)
-        self.parameters = [view.detach().requires_grad_(trainable) for view in views]
-        self.layers = list(zip(self.parameters[::2], self.parameters[1::2]))
-
-    def split(self, flat: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Views of `flat`: each layer's weights with its bias as a last row, and the free parameters."""
-        sizes = [(rows + 1) * columns for rows, columns in self.shapes]
-        *blocks, free = flat.split([*sizes, flat.shape[-1] - sum(sizes)], dim=-1)
-        return [b.view(len(flat), -1, columns) for b, (_, columns) in zip(blocks, self.shapes)], free
-
-    def frozen(self, flat: Tensor) -> "MLP":
-        """The same architecture on `flat`, taking no gradient: a target network, for instance."""
-        other = copy(self)
-        other._bind(flat, False)
-        return other
-
-    def __call__(self, x: Tensor) -> Tensor:
-        for weight, bias in self.layers[:-1]:
-            x = torch.baddbmm(bias, x, weight)
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.hidden:
+            x = layer(x)
             x = self.activation(F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x)
-        weight, bias = self.layers[-1]
-        if bias.shape[-1] == 1:  # BLAS is slow on a result of one column
-            return (x * weight.mT).sum(-1, keepdim=True) + bias
-        return torch.baddbmm(bias, x, weight)
+        return self.output(x)
+
+
+class Network(nn.Module):
+    """Observations to `outputs` values: the encoder, if there is one, and then an `MLP`.
+
+    Args:
+        config: the network's settings. Its encoder, if it names none, is `spec.encoder`.
+        name: picks the random streams of the initial weights.
+        extra_inputs: the size of a second argument, such as an action, that joins the encoder's features.
+        extra_parameters: the size of `self.extra`, parameters that depend on no input.
+        copies: as in `MLP`. Inputs come once for each run, and outputs once for each copy.
+        features: a (runs, observations, F) projection of the observation. The default is `spec.features`.
+    """
+
+    def __init__(
+        self,
+        config: settings.Network,
+        spec: Spec,
+        outputs: int,
+        name: str,
+        extra_inputs: int = 0,
+        extra_parameters: int = 0,
+        copies: int = 1,
+        features: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        features = spec.features if features is None else features
+        self.copies, self.shape = copies, spec.shape if features is None else features.shape[-1:]
+        identity = features is None or np.array_equal(features, [np.eye(spec.observations)] * spec.runs)
+        self.features: Tensor | None
+        projection = None if features is None or identity else features.to(torch.get_default_device())
+        self.register_buffer("features", projection, persistent=False)
+        if extra_parameters:
+            self.extra = nn.Parameter(torch.zeros(spec.runs * copies, 1, extra_parameters))
+        self.encoder, size = None, int(np.prod(self.shape))
+        if (encoder := config.encoder or spec.encoder) != "flatten":
+            make = resolve(encoder, f"algo.{name}.encoder")
+            self.encoder = Stacked(make, tuple(self.shape), spec.seeds, f"{name} encoder", copies)
+            size = self.encoder.outputs
+        self.mlp = MLP(size + extra_inputs, outputs, config, spec.seeds, name, copies)
+
+    def copied(self, x: Tensor) -> Tensor:
+        return x if self.copies == 1 else x.repeat_interleave(self.copies, 0)
+
+    def forward(self, obs: Tensor, extra: Tensor | None = None) -> Tensor:
+        x = self.copied(obs if self.features is None else torch.bmm(obs, self.features))
+        if self.encoder is not None:
+            x = self.encoder(x)
+        return self.mlp(x if extra is None else torch.cat([x, self.copied(extra)], -1))

@@ -1,14 +1,17 @@
 """Optimisers that keep every statistic per run, and step-size schedules."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from deeprl import rules
-from deeprl.nn.layers import MLP, per_run
-from deeprl.settings import Schedule
+from deeprl.nn.layers import MLP
+from deeprl.nn.spec import per_run
+from deeprl.nn.stacking import Stacked
+from deeprl.settings import Network, Schedule
 
 MOMENTUM, SQUARE_DECAY, EPSILON = 0.9, 0.99, 1e-8
 
@@ -23,10 +26,16 @@ def step_size(settings: Schedule, update: int, updates: int) -> np.ndarray:
     return lr
 
 
-def gradients(loss: Tensor, networks: Sequence[MLP]) -> list[Tensor]:
-    """Each network's gradient, shaped like its `flat`."""
-    pieces = iter(torch.autograd.grad(loss, [p for network in networks for p in network.parameters]))
-    return [torch.cat([next(pieces).reshape(len(p), 1, -1) for p in n.parameters], -1) for n in networks]
+def sum_over_runs(values: Tensor) -> Tensor:
+    """The mean over the batch, summed over runs, so that a run's gradient ignores its neighbours."""
+    return values.sum() / values.shape[1]
+
+
+def gradients(loss: Tensor, optimizers: Sequence["Optimizer"]) -> list[Tensor]:
+    """The gradient for each optimiser, shaped like its `flat`."""
+    trained = [p for optimizer in optimizers for p in optimizer.trained]
+    pieces = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+    return [torch.cat([next(pieces).reshape(len(o.flat), 1, -1) for _ in o.trained], -1) for o in optimizers]
 
 
 def clip_jointly(grads: Sequence[Tensor], runs: int, max_norm: float) -> None:
@@ -49,40 +58,65 @@ def _orthogonalize(matrix: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
-class Optimizer:
-    """SGD, RMSprop, Adam, or Muon (Adam on the output layer), with decoupled weight decay.
+class Optimizer(nn.Module):
+    """SGD, RMSprop, Adam, or Muon (Adam on output layers and vectors), with decoupled weight decay.
 
-    `lr` is a tensor that the caller fills, so that a step can be captured in a CUDA graph.
+    It moves the parameters of `module` into `flat`, one row for each run, so that a step is a few large
+    operations. The training loop fills `lr` from the schedule in `config`, and logs it under `name`.
     """
 
-    def __init__(
-        self, network: MLP, kind: str, weight_decay: float | Sequence[float], schedule: Schedule
-    ) -> None:
-        flat = network.flat
-        self.network, self.kind, self.schedule = network, kind, schedule
-        self.lr = flat.new_zeros(len(flat), 1, 1)
-        self.decay = per_run(weight_decay, len(flat), flat.device) if np.any(weight_decay) else None
-        self.mean, self.square = torch.zeros_like(flat), torch.zeros_like(flat)
-        self.mass = flat.new_zeros(len(flat), 1, 2)  # of the two averages, for Adam's bias correction
+    mean: Tensor
+    square: Tensor
+    bias_correction: Tensor
+
+    def __init__(self, module: nn.Module, config: Network, name: str | None = None) -> None:
+        super().__init__()
+        self.config, self.name = config, name
+        self.trained = [p for p in module.parameters() if p.requires_grad]
+        leading = {len(p) if p.ndim else 1 for p in self.trained}
+        rows = leading.pop() if len(leading) == 1 else 1
+        self.flat = flat = torch.cat([p.detach().reshape(rows, 1, -1) for p in self.trained], -1)
+        for parameter, view in self.views(flat).items():
+            parameter.data = view
+        self.lr = per_run(config.lr, rows)
+        self.decay = per_run(config.weight_decay, rows) if np.any(config.weight_decay) else None
+        self.register_buffer("mean", torch.zeros_like(flat))
+        self.register_buffer("square", torch.zeros_like(flat))
+        self.register_buffer("bias_correction", flat.new_zeros(rows, 1, 2))  # of the two averages
         self._rates = flat.new_tensor([1 - MOMENTUM, 1 - SQUARE_DECAY])
         self._direction = torch.zeros_like(flat)
-        hidden = zip(network.split(self.mean)[0][:-1], network.split(self._direction)[0])
-        self._orthogonal = list(hidden) if kind == "muon" else []
+        matrices = zip(self._matrices(module, self.mean), self._matrices(module, self._direction))
+        self._orthogonal = list(matrices) if config.optimizer == "muon" else []
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {"weights": self.network.flat, "mean": self.mean, "square": self.square, "mass": self.mass}
+    def views(self, flat: Tensor) -> dict[Any, Tensor]:
+        """Each parameter's part of a tensor that is shaped like `self.flat`."""
+        parts = flat.split([p.numel() // len(flat) for p in self.trained], -1)
+        return {p: part.view(p.shape) for p, part in zip(self.trained, parts)}
+
+    def _matrices(self, module: nn.Module, flat: Tensor) -> list[Tensor]:
+        """What Muon orthogonalises: each hidden layer with its bias as a last row, and encoders' matrices."""
+        views, found = self.views(flat), []
+        for part in module.modules():
+            if isinstance(part, MLP):
+                for weight in (views[layer.weight] for layer in part.hidden if layer.weight in views):
+                    runs, inputs, outputs = weight.shape
+                    found.append(weight.as_strided((runs, inputs + 1, outputs), (flat.stride(0), outputs, 1)))
+            elif isinstance(part, Stacked):
+                found += [views[p].flatten(2) for p in part.parameters() if p.ndim > 2 and p in views]
+        return found
 
     def step(self, grad: Tensor) -> None:
         """Descend along `grad`, which is overwritten."""
-        flat = self.network.flat
-        if self.kind != "sgd":
+        flat, kind = self.flat, self.config.optimizer
+        if kind != "sgd":
             self.square.mul_(SQUARE_DECAY).addcmul_(grad, grad, value=1 - SQUARE_DECAY)
-        if self.kind == "rmsprop":
+        if kind == "rmsprop":
             grad.div_(self.square.sqrt().add_(EPSILON))
-        elif self.kind != "sgd":
+        elif kind != "sgd":
             self.mean.lerp_(grad, 1 - MOMENTUM)
-            mean_mass, square_mass = self.mass.addcmul_(1 - self.mass, self._rates).split(1, -1)
-            root = (self.square / square_mass).sqrt_().add_(EPSILON).mul_(mean_mass)
+            correction = self.bias_correction.addcmul_(1 - self.bias_correction, self._rates)
+            of_mean, of_square = correction.split(1, -1)
+            root = (self.square / of_square).sqrt_().add_(EPSILON).mul_(of_mean)
             grad = torch.div(self.mean, root, out=self._direction)
             for mean, direction in self._orthogonal:
                 torch.mul(_orthogonalize(mean), 0.2 * max(mean.shape[1:]) ** 0.5, out=direction)
@@ -91,4 +125,5 @@ class Optimizer:
         flat.addcmul_(grad, self.lr, value=-1)
 
     def minimize(self, loss: Tensor) -> None:
-        self.step(gradients(loss, [self.network])[0])
+        """One step down the gradient of a scalar, such as `sum_over_runs` makes."""
+        self.step(gradients(loss, [self])[0])

@@ -16,6 +16,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from deeprl.errors import UserError
+from deeprl.nn.numerics import denormals
+
 ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
 PRODUCTS = (torch.ops.aten.bmm.default, torch.ops.aten.baddbmm.default)
 LARGE = 256**3  # multiplications in a product that repays more threads
@@ -50,7 +53,7 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, op._schema.arguments
         if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags}:
-            raise RuntimeError(f"{op} depends on a tensor's values, so it needs algo.capture=false")
+            raise UserError(f"{op} depends on a tensor's values, so it needs algo.capture=false")
         result, given = op(*args, **kwargs), dict(zip((a.name for a in schema), args)) | kwargs
         reads = set() if op.overloadpacket.__name__.endswith("_like") else _addresses(given)
         if changed := _addresses([given[a.name] for a in schema if a.alias_info and a.alias_info.is_write]):
@@ -129,7 +132,8 @@ def _bound(call: Call) -> Callable[[], Any]:
 def _on_threads(threads: int, step: Callable[[], Any]) -> Any:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    result = step()
+    with denormals(flushed=False):  # or new threads would inherit the flushing, and outlive the job
+        result = step()
     torch.set_num_threads(before)
     return result
 

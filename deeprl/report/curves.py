@@ -2,18 +2,29 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import yaml
 from numpy import ndarray
 
+from deeprl.config.conversion import leaves
 from deeprl.errors import UserError
+from deeprl.runs.directory import read_config
 
 RESAMPLES = 2000
-_NOT_A_DIFFERENCE = ("seed", "runs", "device", "workers", "algo.capture", "log.", "steps")
+_NOT_A_DIFFERENCE = (
+    "seed",
+    "runs",
+    "device",
+    "workers",
+    "algo.capture",
+    "log.",
+    "grid",
+    "unstacked",
+    "env.seed_bits",
+)
 _HEADLINES = ("algo.name", "env.name", "recipe", "network", "behavior.name")
 
 
@@ -63,27 +74,15 @@ def to_curve(rows: ndarray) -> Curve:
     return Curve(steps.astype(int), values)
 
 
-def _leaves(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in node.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, prefix if name == "options" else f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
 def _settings(directory: Path) -> tuple[int, list[dict[str, str]]]:
     """The number of seeds, and the config of each point of the directory's grid."""
-    config = dict(_leaves(yaml.safe_load((directory / "config.yaml").read_bytes())))
+    stored = read_config(directory)
+    config = {key.replace(".options.", "."): value for key, value in leaves(stored)}
     points: list[dict[str, Any]] = [config]
-    for key, value in config.items():
-        if (
-            key.startswith("algo.")
-            and isinstance(value, list)
-            and key.split(".")[-1] not in ("hidden", "columns", "bias", "learns")
-        ):
-            points = [point | {key: x} for point in points for x in value]
+    for key in stored["grid"]:
+        points = [point | {key: x} for point in points for x in config[key]]
     shown = [
-        {k: str(v) for k, v in point.items() if k == "steps" or not k.startswith(_NOT_A_DIFFERENCE)}
+        {k: str(v) for k, v in point.items() if v is not None and not k.startswith(_NOT_A_DIFFERENCE)}
         for point in points
     ]
     return config["runs"], shown

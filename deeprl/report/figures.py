@@ -54,12 +54,7 @@ def save_numbers(path: Path, bands: Mapping[str, Band]) -> None:
     write_csv(path, ["group", "step", "centre", "low", "high", "runs"], rows)
 
 
-class Painter:
-    """Draws a finished run's curve. Making one loads Matplotlib, which can overlap with training."""
-
-    def draw_run(self, directory: Path, metric: str, title: str) -> None:
-        bands = {label: curves.band(curve) for label, curve in curves.grouped([directory], metric).items()}
-        save(directory / "curve.png", bands, metric, title.replace("$", r"\$"))
-
-    def close(self) -> None:
-        pass
+def draw_run(directory: Path, metric: str, title: str) -> None:
+    """A finished run's `curve.png`."""
+    bands = {label: curves.band(curve) for label, curve in curves.grouped([directory], metric).items()}
+    save(directory / "curve.png", bands, metric, title.replace("$", r"\$"))

@@ -1,6 +1,7 @@
 """A saved policy as a self-contained module, for `torch.export` and ONNX."""
 
 import copy
+import io
 import logging
 import warnings
 from pathlib import Path
@@ -10,8 +11,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from deeprl.errors import needs_extra
-from deeprl.runs.policy import SavedPolicy
+from deeprl.errors import UserError, needs_extra
+from deeprl.runs import storage
+from deeprl.runs.saved import Saved
+from deeprl.runs.saved_agent import SavedAgent
 
 
 class Exported(torch.nn.Module):
@@ -21,28 +24,28 @@ class Exported(torch.nn.Module):
     flattened as `gymnasium.spaces.flatten` does it.
     """
 
-    def __init__(self, policy: SavedPolicy) -> None:
+    def __init__(self, saved: Saved) -> None:
         super().__init__()
-        self.codec, self.actor = policy.codec, copy.deepcopy(policy.actor)
-        space = self.codec.observation_space
+        self.codec, space = saved.codec, saved.codec.observation_space
         self.first_state = int(space.start) if isinstance(space, spaces.Discrete) else None
         shape = (self.codec.observations,) if space.shape is None else space.shape
         self.example = (
             torch.zeros(2, *shape) if self.first_state is None else torch.full((2,), self.first_state)
         )
-        if self.actor is None:
-            self.table = torch.tensor(policy.table)
+        # Exporters want tensors that own their storage, as a copy's do.
+        self.policy = (
+            copy.deepcopy(saved.policy).requires_grad_(False) if isinstance(saved, SavedAgent) else None
+        )
+        if self.policy is None:
+            self.table = torch.tensor(saved.arrays["table"][0])
             self.place_values = torch.tensor(self.codec.place_values, dtype=torch.float32)
-        else:  # exporters want tensors that own their storage
-            net = self.actor.net
-            net.layers = [(weight.detach().clone(), bias.detach().clone()) for weight, bias in net.layers]
         if not self.codec.discrete:
             bounds = (self.codec.centre, self.codec.radius, self.codec.low, self.codec.high)
             self.bounds = torch.tensor(np.array(bounds))
 
     def forward(self, observation: Tensor) -> Tensor:
         codec = self.codec
-        if self.actor is None:
+        if self.policy is None:
             state = (
                 (observation @ self.place_values).long()
                 if self.first_state is None
@@ -53,32 +56,35 @@ class Exported(torch.nn.Module):
             observation = (
                 observation[:, None] == torch.arange(codec.observations) + self.first_state
             ).float()
-        logits = self.actor.net(
-            self.actor.view(self.actor.scaler(observation.reshape(1, -1, codec.observations)))
-        )[0]
+        action = self.policy(observation.reshape(1, -1, codec.observations)).greedy()[0]
         if codec.discrete:
-            return logits.argmax(-1) + codec.start
+            return action[:, 0].long() + codec.start
         centre, radius, low, high = self.bounds.unbind()
-        action = (centre + radius * logits.tanh().double()).clamp(low, high)
+        action = (centre + radius * action.double()).clamp(low, high)
         return action.float().reshape(-1, *codec.action_space.shape or ())
 
 
-def export(policy: SavedPolicy, path: Path) -> None:
-    """The format follows the suffix: `.onnx`, or `.pt2` for `torch.export.load`."""
-    module = Exported(policy).eval()
+def _serialized(module: Exported, suffix: str) -> bytes:
     program = torch.export.export(module, (module.example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-    if path.suffix == ".pt2":
-        torch.export.save(program, path)
-        return
-    with needs_extra("onnx"):
-        import onnxscript  # noqa: F401
+    if suffix == ".pt2":
+        torch.export.save(program, buffer := io.BytesIO())
+        return buffer.getvalue()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        torch.onnx.export(
-            program,
-            f=path,
-            input_names=["observation"],
-            output_names=["action"],
-            external_data=False,
-            verbose=False,
-        )
+        names = {"input_names": ["observation"], "output_names": ["action"]}
+        converted = torch.onnx.export(program, dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
+    assert converted is not None
+    return converted.model_proto.SerializeToString()
+
+
+def export(saved: Saved, path: Path) -> None:
+    """The format follows the suffix: `.onnx`, or `.pt2` for `torch.export.load`."""
+    if path.suffix == ".onnx":
+        with needs_extra("onnx"):
+            import onnxscript  # noqa: F401
+    try:
+        data = _serialized(Exported(saved), path.suffix)
+    except RuntimeError as error:  # a user's module that branches on its values, for instance
+        why = str(error).strip().splitlines()[0]
+        raise UserError(f"PyTorch cannot export this policy ({why}): deeprl.load_policy runs it") from error
+    storage.write_atomically(path, data)

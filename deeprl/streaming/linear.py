@@ -1,6 +1,5 @@
 """The engine that feeds a linear rule with the behaviour policy's transitions."""
 
-import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from numpy import ndarray
 
 from deeprl import rules
 from deeprl.finite.problems import Problem
+from deeprl.naming import resolve
 from deeprl.seeding import generator
 from deeprl.settings import Linear
 from deeprl.streaming.compiled import draw, jitable, kernel, records, streams
@@ -155,7 +155,7 @@ class LinearLearner:
         )
         names = (*Rates._fields, "scale", "power", "actor_power")
         self.parameters = records(runs, **{name: getattr(settings, name) for name in names})
-        self._advance = _compile(pkgutil.resolve_name(settings.rule))
+        self._advance = _compile(resolve(settings.rule, "algo.rule"))
         self.step = 0
 
     def advance(self, step: int) -> None:

@@ -1,6 +1,5 @@
 """The engine that feeds a tabular rule: from a known model, or one outside transition at a time."""
 
-import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from deeprl import rules
+from deeprl.naming import resolve
 from deeprl.settings import StepSize, Tabular
 from deeprl.streaming.compiled import jitable, kernel, records, streams
 from deeprl.streaming.tabular_rules import Move, Settings, Tables, choose
@@ -129,7 +129,7 @@ class TabularLearner:
         )
         self.streams = streams(seeds)
         self.position = np.zeros((runs, 3), np.int64)
-        self._simulate, self._react = _compile(pkgutil.resolve_name(settings.rule))
+        self._simulate, self._react = _compile(resolve(settings.rule, "algo.rule"))
 
     def simulate(self, world: World, begin: int, end: int) -> None:
         self._simulate(world, self.tables, self.settings, self.streams, self.position, begin, end)

@@ -6,11 +6,12 @@ import numpy as np
 from numpy import ndarray
 
 from deeprl.errors import Failure
+from deeprl.evaluation.outcome import Metrics, Outcome
 from deeprl.finite import exact
 from deeprl.finite.problems import Problem
 from deeprl.settings import Linear
 from deeprl.streaming.linear import LinearLearner
-from deeprl.training.learner import Learner, Metrics, Outcome
+from deeprl.training.learner import Learner, copy_into
 
 
 class ScoredLinear(Learner):
@@ -67,20 +68,32 @@ class ScoredLinear(Learner):
         return [Failure(step, "the weights grew without bound") if step else None for step in steps]
 
     @np.errstate(all="ignore")
-    def finish(self) -> Outcome:
-        pi, problem = self._policy(), self.problem
-        details = {"policy": pi.argmax(-1)}
+    def policy(self) -> dict[str, ndarray]:
+        pi = self._policy()
+        tables = {"table": pi.argmax(-1), "probabilities": pi}
         if {"emphasis", "trace"} & {*self.learns}:
-            details["emphasis"] = details["values"] = self.engine.emphasis()
+            tables["emphasis"] = self.engine.emphasis().copy()
         if {"v", "q"} & {*self.learns}:
-            details["values"] = self._values(pi)
+            tables["values"] = self._values(pi)
+        return tables | ({"action values": self.engine.action_values()} if "q" in self.learns else {})
+
+    def finish(self) -> Outcome:
+        tables, problem = self.policy(), self.problem
+        details = {"policy": tables["table"]}
+        if "emphasis" in tables:
+            details["emphasis"] = details["values"] = tables["emphasis"]
+        if "values" in tables:
+            details["values"] = tables["values"]
         behavior = {"behaviour policy": {"eval/objective": float(problem.objective(problem.behavior))}}
         return Outcome(details=details, references=behavior if "policy" in self.learns else {})
 
-    def state(self) -> dict[str, ndarray]:
-        return self.engine.arrays() | {"area": self.area, "policy/table": self._policy().argmax(-1)}
+    def checkpoint(self) -> dict[str, ndarray]:
+        return self.engine.arrays() | {"area": self.area}
+
+    def warm_start(self, saved: Mapping[str, ndarray]) -> None:
+        copy_into(self.engine.weights._asdict(), saved)
 
     def restore(self, state: Mapping[str, ndarray], step: int) -> None:
-        for name, array in (self.engine.arrays() | {"area": self.area}).items():
+        for name, array in self.checkpoint().items():
             array[:] = state[name]
         self.engine.step = step

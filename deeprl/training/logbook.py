@@ -13,8 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from deeprl.errors import Failure, UserError
-from deeprl.training import grid
-from deeprl.training.learner import Metrics
+from deeprl.evaluation.outcome import Metrics
+from deeprl.runs import grid
 from deeprl.training.stack import Report
 
 CSV = "metrics.csv"
@@ -41,11 +41,15 @@ class Logbook:
     def _files(self) -> list[Path]:
         return [*self.directory.glob(CSV), *self.directory.glob("tensorboard/**/events.out.tfevents.*")]
 
+    def check(self, saved: Mapping[str, Any]) -> None:
+        """Refuse to continue from `saved` if rows from before it are gone."""
+        path, size = self.directory / CSV, saved.get("sizes", {}).get(CSV)
+        if size and (not path.exists() or path.stat().st_size < size):
+            raise UserError(f"{path} is shorter than at the checkpoint: restore it to resume")
+
     def open(self, step: int, saved: Mapping[str, Any], last: Metrics) -> None:
         """Continue from `saved`, what `mark` returned at `step`, dropping all that was written since."""
         sizes = saved.get("sizes", {})
-        if CSV in sizes and (self.directory / CSV).stat().st_size < sizes[CSV]:
-            raise UserError(f"{self.directory / CSV} is shorter than at the checkpoint: restore it to resume")
         for path in self._files():
             if size := sizes.get(path.relative_to(self.directory).as_posix()):
                 os.truncate(path, min(size, path.stat().st_size))

@@ -1,6 +1,5 @@
 """The training loop of every learner."""
 
-import math
 import sys
 import time
 from collections.abc import Sequence
@@ -13,19 +12,21 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from deeprl.errors import UserError
-from deeprl.memory import require_memory
+from deeprl import settings
 from deeprl.parallel import machine, workers
+from deeprl.parallel.forking import obstacle
 from deeprl.parallel.signals import Signals
 from deeprl.runs import directory as run_directory
-from deeprl.runs import storage
+from deeprl.runs import grid, storage
+from deeprl.runs.directory import Start
+from deeprl.seeding import OwnRandomness
 from deeprl.settings import Job
-from deeprl.training import grid, summary
+from deeprl.training import checkpoints, summary
+from deeprl.training.callbacks import Callback, Point
 from deeprl.training.learner import Plan
 from deeprl.training.logbook import Logbook
-from deeprl.training.stack import Report, Stack
+from deeprl.training.stack import Report, Stack, split
 
-PROCESS_BYTES = 2e8  # the libraries that a worker loads
 STRIDE_SECONDS = 1.0  # how long the loop aims to leave the learners alone
 
 
@@ -36,39 +37,33 @@ def _stops(step: int, until: int, every: int, steps: int) -> list[tuple[int, boo
     ]
 
 
-def _size(job: Job, plan: Plan) -> tuple[int, float]:
-    """The number of runs, a grid's included, and the bytes that they will need."""
-    runs = job.runs * math.prod(len(values) for _, values in grid.axes(job.algo))
-    cores = min(runs * plan.cores_per_run, job.workers or machine.cores())
-    return runs, runs * plan.bytes_per_run + min(runs, cores) * plan.bytes_per_core + cores * PROCESS_BYTES
-
-
 class Training:
     def __init__(self, job: Job, plan: Plan, directory: Path, resuming: bool, cleanup: ExitStack) -> None:
-        self.job, self.plan, self.directory, self.step = job, plan, directory, 0
+        self.job, self.plan, self.directory = job, plan, directory
         runs = grid.expand(job)
         run_directory.claim(directory, resuming, cleanup)
-        state, metadata = storage.latest_checkpoint(directory) or ({}, {"step": 0})
-        self.step = metadata["step"]
-        if self.step > job.steps:
-            raise UserError(f"steps={job.steps} is fewer than the {self.step} that this run has done")
-        if metadata.get("inputs", plan.metadata.get("inputs")) != plan.metadata.get("inputs"):
-            raise UserError(f"the input file has changed since {directory} was trained on it")
-        run_directory.describe(directory, job, plan.device, _size(job, plan)[1])
-        for name, content in plan.files.items():
-            storage.write_atomically(directory / name, content)
-        wanted = len(runs) * plan.cores_per_run
-        cores = cleanup.enter_context(machine.claimed_cores(wanted, job.workers))
-        self.shards = metadata.get("shards") or job.workers or machine.cores()
-        self.stack = Stack(plan, job.algo, runs, self.shards, cores, cleanup)
-        last = {
-            name.removeprefix("last/"): state.pop(name) for name in list(state) if name.startswith("last/")
-        }
+        state, metadata = checkpoints.latest(directory, job, plan)
+        self.step, self.shards = metadata["step"], metadata.get("shards") or job.workers or machine.cores()
+        shards = split(runs, self.shards if plan.device == "cpu" else 1, job.unstacked)
+        cores = cleanup.enter_context(machine.claimed_cores(len(runs) * plan.cores_per_run, job.workers))
+        if cores > 1 and (
+            reason := obstacle(plan.tasks, plan.users_code, plan.learner_trials if shards[1:] else ())
+        ):
+            cores = 1
+            if job.log.progress:
+                print(f"Training on one core, since {reason}.", file=sys.stderr)
+        self.stack = Stack(plan, shards, cores, cleanup)
         if state:
             self.stack.restore(state, self.step)
+        elif plan.initial is not None:
+            self.stack.warm_start(plan.initial)
         self.logbook = Logbook(directory, runs, job.log.tensorboard_runs)
-        (directory / "summary.json").unlink(missing_ok=True)
-        self.logbook.open(self.step, metadata, last)
+        self.logbook.check(metadata)
+        run_directory.describe(directory, job, plan.device, plan.needed_bytes)
+        for name, data in plan.files.items():
+            storage.write_atomically(directory / name, data)
+        (directory / storage.SUMMARY).unlink(missing_ok=True)
+        self.logbook.open(self.step, metadata, storage.section(state, "last/"))
         self.timings: dict[str, float] = {}
 
     def log(self, reports: Sequence[Report]) -> None:
@@ -78,28 +73,34 @@ class Training:
 
     def checkpoint(self) -> None:
         self.log(self.stack.flush())
-        state, metadata = self.stack.state(), self.logbook.mark()
-        last = {f"last/{name}": values for name, values in self.logbook.last.items()}
-        metadata |= {"step": self.step, "shards": self.shards, "inputs": self.plan.metadata.get("inputs")}
-        storage.save(
-            self.directory / storage.CHECKPOINT, state | last, metadata, self.directory / storage.PREVIOUS
-        )
-        policy = {name.removeprefix("policy/"): a for name, a in state.items() if name.startswith("policy/")}
-        storage.save(
-            self.directory / storage.POLICY, policy, self.plan.policy | {"failures": metadata["failures"]}
-        )
+        progress = {"step": self.step, "shards": self.shards}
+        checkpoints.save(self.directory, self.job, self.plan, self.stack.checkpoint(), self.logbook, progress)
 
     def _score(self) -> str:
         values = self.logbook.last.get(self.plan.curve, np.zeros(0))
         values = values[np.isfinite(values)]
         return f"{self.plan.curve} {np.median(values):.4g}" if values.size else ""
 
-    def learn(self, signals: Signals, bar: tqdm) -> None:
+    def _ask(self, callback: Callback, reports: list[Report]) -> bool:
+        """Log the point that training has just reached, if it has, and return the callback's answer."""
+        self.log(reports := reports + self.stack.flush())
+        learning = [failure is None for failure in self.logbook.failures]
+        try:
+            return any(
+                callback(Point(step, {name: np.where(learning, x, np.nan) for name, x in metrics.items()}))
+                for step, metrics, _ in reports
+            )
+        except Exception:
+            self.checkpoint()
+            raise
+
+    def learn(self, signals: Signals, bar: tqdm, callback: Callback | None) -> None:
         job, every = self.job, self.job.log.every
         assert every is not None
-        stride, saved, reports = 100, time.monotonic(), list[Report]()
-        while self.step < job.steps and not all(self.logbook.failures):
-            began, until = time.monotonic(), min(self.step + stride, job.steps)
+        stride, saved, reports, stopped = 100, time.monotonic(), list[Report](), False
+        while self.step < job.steps and not all(self.logbook.failures) and not stopped:
+            next_point = self.step - self.step % every + every if callback else job.steps
+            began, until = time.monotonic(), min(self.step + stride, next_point, job.steps)
             pending = self.stack.advance(_stops(self.step, until, every, job.steps))
             self.log(reports)  # while the learners work
             reports, seconds = pending(), max(time.monotonic() - began, 1e-6)
@@ -107,6 +108,8 @@ class Training:
             self.timings = {"speed/steps_per_second": done * len(self.logbook.runs) / seconds}
             aim = min(STRIDE_SECONDS, job.log.checkpoint_seconds)
             stride = max(10, int(done * min(8, aim / seconds)))
+            if callback:
+                stopped, reports = self._ask(callback, reports), []
             bar.set_postfix_str(self._score(), refresh=False)
             bar.update(done)
             stopping = bool(signals.held)
@@ -125,27 +128,49 @@ class Training:
         outcome = self.stack.finish()
         self.log([Report(self.step, outcome.metrics, [])])
         result = summary.summarize(self.job, self.plan, self.logbook, outcome, self.step)
-        storage.write_atomically(self.directory / "summary.json", msgspec.json.encode(result))
+        storage.write_atomically(self.directory / storage.SUMMARY, msgspec.json.encode(result))
         return result
 
 
-def _painter() -> Any:
-    from deeprl.report.figures import Painter
+def _plan(job: Job, directory: Path, start: Start, cleanup: ExitStack) -> Plan:
+    """Imports only what this kind of learner needs. `init` has done its work once there is a checkpoint."""
+    begun = start is not Start.NEW and any((directory / name).exists() for name in storage.CHECKPOINTS)
+    init = None if begun else job.init
+    if isinstance(job.algo, settings.Neural):
+        from deeprl.nn.numerics import torch_defaults
+        from deeprl.training.neural_plan import neural_plan
 
-    return Painter()
+        cleanup.enter_context(torch_defaults())
+        return neural_plan(job, directory, init)
+    from deeprl.training.streaming_plans import streaming_plan
+
+    return streaming_plan(job, init)
 
 
-def train(job: Job, plan: Plan, directory: Path, resuming: bool = False) -> dict[str, Any]:
+def _load_figures() -> Any:
+    from deeprl.report import figures
+
+    return figures
+
+
+def _draw(figures: Any, *arguments: Any) -> None:
+    figures.draw_run(*arguments)
+
+
+def train(job: Job, directory: Path, start: Start, callback: Callback | None = None) -> dict[str, Any]:
     """Train, or continue to, in `directory`. Returns what `summary.json` holds."""
-    runs, needed = _size(job, plan)
-    require_memory(needed, f"runs={runs:,} with steps={job.steps:,}", plan.device)
     with ExitStack() as cleanup:
+        cleanup.enter_context(np.errstate(all="warn", under="ignore"))
+        cleanup.enter_context(OwnRandomness(job.seed))
+        plan = _plan(job, directory, start, cleanup)
         cleanup.enter_context(threadpool_limits(1))
-        painter = workers.start(cleanup, _painter, in_subprocess=machine.can_fork())
-        signals = Signals()
+        # Loading Matplotlib overlaps with training.
+        painter = workers.Worker(_load_figures, in_subprocess=machine.can_fork())
+        cleanup.callback(workers.close, [painter])
+        resuming = start is Start.RESUME or (start is Start.EITHER and run_directory.holds(directory, job))
+        signals, quiet = Signals(), not job.log.progress
         with signals.holding():
             training = Training(job, plan, directory, resuming, cleanup)
-            quiet = not job.log.progress
             refresh = 0.1 if sys.stderr.isatty() else 5
             with tqdm(
                 total=job.steps,
@@ -155,9 +180,9 @@ def train(job: Job, plan: Plan, directory: Path, resuming: bool = False) -> dict
                 disable=quiet,
                 mininterval=refresh,
             ) as bar:
-                training.learn(signals, bar)
+                training.learn(signals, bar, callback)
         result = training.finish()
-        drawn = painter.submit("draw_run", directory, plan.curve, job.env.id or job.env.name)
+        drawn = painter.submit(_draw, directory, plan.curve, job.env.title)
         table = summary.table(job, plan, result, directory)
         drawn()
     if not quiet:

@@ -1,43 +1,36 @@
-"""A PyTorch agent with its data and its scorer, as the loop's learner."""
+"""A PyTorch agent with its data and its evaluator, as the loop's learner."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from multiprocessing import parent_process
 
 import numpy as np
 import torch
 from numpy import ndarray
 
-from deeprl import settings
+from deeprl.agents import building
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.updates import Updater
-from deeprl.errors import Failure
-from deeprl.evaluation.evaluators import Scorer
-from deeprl.training.learner import Learner, Metrics, Outcome
+from deeprl.errors import Failure, UserError
+from deeprl.evaluation.evaluators import Evaluator
+from deeprl.evaluation.outcome import Metrics, Outcome
+from deeprl.nn import state
+from deeprl.runs import migration
+from deeprl.runs.storage import Arrays, prefixed, section
+from deeprl.training.learner import Learner
 from deeprl.training.sources import Source
 
 CHECK_EVERY = 16  # updates between the counts that say when a run diverged
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Runs use the cores, not PyTorch's threads. Denormal numbers, which are slow, count as zero."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
-
-
-def statistics(samples: Samples) -> Metrics:
+def statistics(samples: Samples, runs: int) -> Metrics:
     """Losses from errors, and the mean, maximum and effective sample size (as a fraction) of weights."""
     metrics = {}
     for name, tensor in samples.items():
-        x = tensor.reshape(len(tensor), -1).cpu().numpy().astype(np.float64)
+        if runs > 1 and (not tensor.ndim or len(tensor) % runs):
+            raise UserError(f"the update's sample {name!r} must lead with the run axis")
+        x = tensor.reshape(runs, -1).cpu().numpy().astype(np.float64)
         with np.errstate(all="ignore"):
             if name.startswith("loss/"):
                 metrics[name] = -x.mean(1) if name == "loss/actor" else 0.5 * (x * x).mean(1)
@@ -48,27 +41,27 @@ def statistics(samples: Samples) -> Metrics:
 
 
 class NeuralLearner(Learner):
+    """`constants` are saved with the policy, and `cleanup` ends the source's and the evaluator's workers."""
+
     def __init__(
         self,
-        config: settings.Neural,
-        steps: int,
-        seeds: Sequence[int],
         agent: Agent,
+        steps: int,
         source: Source,
-        scorer: Scorer,
+        evaluator: Evaluator,
+        constants: Arrays,
         cleanup: ExitStack,
         spare: int,
     ) -> None:
-        self.config, self.agent, self.source, self.scorer = config, agent, source, scorer
-        self.cleanup = cleanup
+        self.agent, self.config, self.runs = agent, agent.config, agent.spec.runs
+        self.source, self.evaluator, self.constants, self.cleanup = source, evaluator, constants, cleanup
         threads = 1 if parent_process() else 1 + spare  # OpenMP can hang in a forked process
-        self.updater = Updater(
-            agent, source.replay, config, seeds, self._updates_by(steps), self._visible, threads
-        )
+        self.updater = Updater(agent, source.replay, self._updates_by(steps), self._visible, threads)
+        cleanup.callback(self.updater.close)
         self.updates = 0
         self.samples: Samples = {}
         self.stats: Metrics = {}
-        self.finite_updates = torch.zeros(len(seeds), dtype=torch.int64, device=source.replay.rows.device)
+        self.finite_updates = torch.zeros(self.runs, dtype=torch.int64, device=source.replay.rows.device)
 
     def _step_of(self, update: int) -> int:
         return self.config.warmup + math.ceil((update + 1) * self.config.steps_per_update)
@@ -82,32 +75,43 @@ class NeuralLearner(Learner):
             count -= 1
         return count
 
+    def _unsaved(self) -> dict[str, tuple[torch.Tensor, int]]:
+        """The tensors that users' classes hold as plain attributes, each with its count of changes."""
+        plain = {} if self.updater.built_in else state.attributes(self.agent, torch.Tensor)
+        return {name: (tensor, tensor._version) for name, tensor in plain.items()}
+
     def advance(self, step: int) -> None:
-        self.source.need(min(step, self.config.warmup))
-        networks = [
-            optimizer.network.flat.view(self.agent.runs, -1) for optimizer in self.updater.optimizers.values()
-        ]
+        self.source.collect(min(step, self.config.warmup))
+        networks, before = (
+            [o.flat.view(self.runs, -1) for o in self.updater.optimizers.values()],
+            self._unsaved(),
+        )
         for update in range(self.updates, self._updates_by(step)):
-            self.source.need(self._visible(update))
+            self.source.prepare(self._visible(update))
             self.samples, self.updates = self.updater(update), update + 1
             if update % CHECK_EVERY == 0:
                 self.finite_updates += torch.cat(networks, 1).sum(1).isfinite()
+        for name, (tensor, version) in self._unsaved().items():
+            if name in before and (before[name][0] is not tensor or before[name][1] != version):
+                raise UserError(
+                    f"{name} changes as the agent learns, but would not be saved: make it a buffer"
+                )
 
     def _statistics(self) -> Metrics:
         if self.samples:
-            self.stats, self.samples = statistics(self.samples), {}
+            self.stats, self.samples = statistics(self.samples, self.runs), {}
         return self.stats
 
     def measure(self) -> Callable[[], Metrics]:
         rates = {f"lr/{name}": rate for name, rate in self.updater.step_sizes(self.updates).items()}
-        known, scores = dict(sorted(self._statistics().items())) | rates, self.scorer.measure()
+        known, scores = dict(sorted(self._statistics().items())) | rates, self.evaluator.measure()
         return lambda: scores() | known
 
     def failures(self) -> Sequence[Failure | None]:
         """A simulator's failure comes first if it can explain the networks'."""
         optimizers, found = self.updater.optimizers, list(self.source.failures)
         for name, optimizer in optimizers.items():
-            broken = ~optimizer.network.flat.view(self.agent.runs, -1).sum(1).isfinite()
+            broken = ~optimizer.flat.view(self.runs, -1).sum(1).isfinite()
             for run in broken.nonzero()[:, 0].tolist():
                 step = self._step_of(min(int(self.finite_updates[run]) * CHECK_EVERY, self.updates - 1))
                 earlier = found[run]
@@ -116,27 +120,29 @@ class NeuralLearner(Learner):
         return found
 
     def finish(self) -> Outcome:
-        return self.scorer.finish()
+        return self.evaluator.finish()
 
     def close(self) -> None:
         self.cleanup.close()
 
-    def state(self) -> dict[str, ndarray]:
-        tensors = self.agent.tensors() | {"finite_updates": self.finite_updates}
-        parts = {
-            "policy": self.agent.actor.arrays(),
-            "data": self.source.state(),
-            "stats": self._statistics(),
+    def policy(self) -> Arrays:
+        return state.arrays(self.agent, self.runs, building.TRAINING_ONLY) | self.constants
+
+    def checkpoint(self) -> Arrays:
+        return {
+            **prefixed(state.arrays(self.agent, self.runs), "agent/"),
+            **prefixed(self.source.checkpoint(), "data/"),
+            **prefixed(self._statistics(), "stats/"),
+            "finite_updates": self.finite_updates.cpu().numpy(),
         }
-        state = {f"{part}/{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
-        return state | {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
 
-    def restore(self, state: Mapping[str, ndarray], step: int) -> None:
-        def part(prefix: str) -> dict[str, ndarray]:
-            return {name.removeprefix(prefix): a for name, a in state.items() if name.startswith(prefix)}
+    def restore(self, saved: Mapping[str, ndarray], step: int) -> None:
+        if "actor/weights" in saved:
+            saved = migration.checkpoint(saved, self.agent)
+        state.load(self.agent, section(saved, "agent/"))
+        self.finite_updates.copy_(torch.from_numpy(saved["finite_updates"]))
+        self.source.restore(section(saved, "data/"))
+        self.stats, self.updates = section(saved, "stats/"), self._updates_by(step)
 
-        for name, tensor in (self.agent.tensors() | {"finite_updates": self.finite_updates}).items():
-            tensor.copy_(torch.tensor(state[name]))
-        self.agent.actor.load(part("policy/"))
-        self.source.restore(part("data/"))
-        self.stats, self.updates = part("stats/"), self._updates_by(step)
+    def warm_start(self, saved: Mapping[str, ndarray]) -> None:
+        building.warm_start(self.agent, saved)

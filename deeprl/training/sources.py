@@ -1,169 +1,208 @@
 """Where a PyTorch learner's replay comes from: simulators, or a log."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy import ndarray
-from torch import Tensor
 
 from deeprl import settings
+from deeprl.agents.base import Agent
 from deeprl.agents.updates import to_device
 from deeprl.envs import samplers
 from deeprl.envs.behaviors import Behavior
 from deeprl.envs.collector import Collector
-from deeprl.envs.layout import Layout
 from deeprl.envs.task import Task
 from deeprl.errors import Failure
-from deeprl.nn.actor import Actor, Scaler
+from deeprl.nn import state
+from deeprl.nn.actor import Policy
+from deeprl.nn.layout import Layout
 from deeprl.nn.replay import Replay
 from deeprl.parallel import workers
+from deeprl.runs.replay_files import ReplayFiles
+from deeprl.runs.storage import Arrays
 
 if TYPE_CHECKING:
     from deeprl.datasets.transitions import Transitions
 
 AHEAD, ONLINE = 100, 5  # steps of each environment in a block, under fixed and online behaviour
+GROWTH = 1.02  # of the replay, between updates of the running statistics
+Block = tuple[ndarray, list[Failure | None]]  # as `Collector.collect` gives it, and each run's failure
 
 
 class Source:
-    """Scales rows as they enter the replay, by statistics that are fitted once."""
-
     replay: Replay
+    failures: list[Failure | None]
     logged_rows: int | None = None  # if all of them are there from the start
 
-    def __init__(self, scaler: Scaler, scales_obs: bool, scales_reward: bool) -> None:
-        self.scaler, self.scales_obs, self.scales_reward = scaler, scales_obs, scales_reward
-        self.reward_scale = torch.ones(len(scaler.mean), 1, 1)
-        self.failures: list[Failure | None] = [None] * len(scaler.mean)
-        self.fitted = False
-
-    def _fit(self, fields: Mapping[str, Tensor]) -> None:
-        if self.scales_obs:
-            self.scaler.fit(fields["obs"])
-        if self.scales_reward:
-            size = fields["reward"].double().square().mean(1, keepdim=True).sqrt()
-            self.reward_scale.copy_(torch.where(size > 0, size, 1))
-        self.fitted = True
-
-    def need(self, rows: int) -> None:
+    def collect(self, rows: int) -> None:
         """Make sure that the replay holds this many rows."""
 
-    def state(self) -> dict[str, ndarray]:
-        return {"reward_scale": self.reward_scale.numpy(), "fitted": np.full(len(self.failures), self.fitted)}
+    def prepare(self, rows: int) -> None:
+        """Get ready for an update that samples this many rows."""
 
-    def restore(self, state: Mapping[str, ndarray]) -> None:
-        self.reward_scale.copy_(torch.tensor(state["reward_scale"]))
-        self.fitted = bool(state["fitted"].all())
+    def checkpoint(self) -> Arrays:
+        return {}
+
+    def restore(self, saved: Mapping[str, ndarray]) -> None:
+        pass
 
 
 class Sampler:
-    """A collector for some of the runs, with its own copy of the actor for online behaviour."""
+    """A collector for some of the runs, with its own copy of the policy for online behaviour."""
 
     def __init__(
-        self,
-        task: Task,
-        seeds: Sequence[int],
-        envs: int,
-        fixed: Behavior,
-        config: settings.Behavior,
-        actor: Actor,
+        self, collector: Collector, fixed: Behavior, config: settings.Behavior, policy: Policy | None
     ) -> None:
-        self.collector, self.fixed, self.actor = Collector(task, seeds, envs), fixed, actor
-        self.online = samplers.around(self.actor, config)
-        self.close = self.collector.simulators.close
+        self.collector, self.fixed, self.config, self.policy = collector, fixed, config, policy
+        self.close = collector.simulators.close
 
-    def collect(self, guide: dict[str, ndarray], steps: int) -> tuple[ndarray, list[Failure | None]]:
-        """`guide` holds a `record` to repeat, (runs, rows, action and log μ), or an actor, or nothing."""
-        behavior = self.fixed
-        if "record" in guide:
-            moves = iter(np.split(guide["record"], steps, 1))
-
-            def behavior(obs: ndarray, noise: ndarray) -> tuple[ndarray, ndarray]:
-                move = next(moves)
-                return move[..., :-1], move[..., -1:]
-
-        elif guide:
-            self.actor.load(guide)
-            behavior = self.online
+    def _collect(self, steps: int, behavior: Behavior) -> Block:
         return self.collector.collect(steps, behavior), list(self.collector.failures)
+
+    def act(self, policy_state: Arrays, steps: int) -> Block:
+        """Around the policy, if its state is given, and otherwise by the fixed behaviour."""
+        if self.policy is None or not policy_state:
+            return self._collect(steps, self.fixed)
+        state.load(self.policy, policy_state)
+        return self._collect(steps, samplers.around(self.policy, self.collector.task.codec, self.config))
+
+    def repeat(self, record: Arrays, steps: int) -> Block:
+        """Take recorded actions, with their log μ, again."""
+        moves = zip(*(np.split(record[name], steps, 1) for name in ("action", "log_mu")))
+        return self._collect(steps, lambda obs, noise: next(moves))  # type: ignore[arg-type,return-value]
+
+    def restart(self, _: Arrays, time: int) -> Block:
+        self.collector.restart(time)
+        return self._collect(0, self.fixed)
 
 
 class Simulated(Source):
-    """Under a fixed behaviour, spare cores collect one block ahead of the learner."""
+    """Keeps raw rows, and the agent's running statistics of them.
+
+    Under a fixed behaviour, spare cores collect one block ahead of the learner. A stock environment's
+    rows then follow from the seeds; any others are kept in `files`, which a checkpoint extends.
+    """
 
     def __init__(
         self,
         job: settings.Job,
         task: Task,
         fixed: Behavior,
-        actor: Actor,
-        copy_actor: Callable[[slice], Actor],
-        seeds: Sequence[int],
+        agent: Agent,
+        copy_policy: Callable[[slice], Policy],
+        files: ReplayFiles,
         spare: int,
         cleanup: ExitStack,
     ) -> None:
-        algo = job.algo
-        assert isinstance(algo, settings.Neural)
-        super().__init__(actor.scaler, algo.standardize and task.problem is None, algo.standardize)
-        self.actor, self.online, self.envs = actor, job.behavior.name == "online", algo.envs
-        self.warmup, self.length, self.time = -(-algo.warmup // algo.envs), -(-job.steps // algo.envs), 0
+        algo, seeds = job.algo, agent.spec.seeds
+        self.task, self.policy, self.envs = task, agent.policy(), algo.envs
+        self.online = job.behavior.name == "online"
+        self.files = files if self.online or not task.is_stock else None
+        self.warmup, self.end = (-(-n // algo.envs) * algo.envs for n in (algo.warmup, job.steps))
+        self.random_until = 0 if job.init else self.warmup  # a warm start explores from its policy
+        self.rows = self.counted = self.written = 0  # collected; in the statistics; on disk
+        self.failures = [None] * len(seeds)
         layout = Layout(task.codec.observations, task.codec.action_columns)
-        shape = (len(seeds), (self.length + ONLINE + 1) * algo.envs, layout.width)
-        self.replay = Replay(layout, torch.zeros(shape, device=actor.net.flat.device), algo.envs)
+        shape = (len(seeds), self.end + (AHEAD + 1) * algo.envs, layout.width)
+        self.replay = Replay(layout, agent.scaler.mean.new_zeros(shape), algo.envs, agent.scaler)
 
         def sampler(part: slice) -> Sampler:
-            return Sampler(task, seeds[part], algo.envs, fixed, job.behavior, copy_actor(part))
+            policy = copy_policy(part) if self.online else None
+            return Sampler(Collector(task, seeds[part], algo.envs), fixed, job.behavior, policy)
 
         self.pool = workers.WorkerPool(cleanup, sampler, len(seeds), spare, in_subprocess=spare > self.online)
-        self.pending: Callable[[], list[tuple[ndarray, list[Failure | None]]]] | None = None
+        self.pending: Callable[[], list[Block]] | None = None
 
-    def _request(self, record: ndarray | None = None) -> Callable[[], list]:
-        steps = ONLINE if self.online else min(AHEAD, self.length - self.time)
-        steps = steps if self.time else self.warmup
-        if record is not None:
-            guide = {"record": record[:, self.time * self.envs : (self.time + steps) * self.envs]}
-        else:
-            guide = self.actor.arrays() if self.online and self.time else {}
-        return self.pool.submit("collect", guide, steps)
+    def _request(self) -> Callable[[], list[Block]]:
+        if self.online and self.rows >= self.random_until:
+            return self.pool.submit(Sampler.act, state.arrays(self.policy, len(self.failures)), ONLINE)
+        until = self.warmup if self.online else self.end
+        return self.pool.submit(Sampler.act, {}, min(AHEAD, (until - self.rows) // self.envs))
 
-    def need(self, rows: int, record: ndarray | None = None) -> None:
-        while self.time * self.envs < rows:
-            parts, self.pending = (self.pending or self._request(record))(), None
-            self.failures = [failure for _, failures in parts for failure in failures]
-            block = torch.from_numpy(np.concatenate([block for block, _ in parts]))
-            if not self.fitted:
-                self._fit(self.replay.layout.fields(block[:, : -self.envs]))
-            fields, start = self.replay.layout.fields(block), self.time * self.envs
-            for name in ("obs", "next_obs"):
-                fields[name].copy_(self.scaler(fields[name]))
-            fields["reward"].div_(self.reward_scale)
-            self.replay.rows[:, start : start + block.shape[1]] = to_device(block, self.replay.rows.device)
-            self.time += block.shape[1] // self.envs - 1
-            if not self.online and self.time < self.length:
+    def _received(self, parts: Sequence[Block]) -> ndarray:
+        self.failures = [failure for _, failures in parts for failure in failures]
+        return np.concatenate([block for block, _ in parts])
+
+    def _append(self, block: ndarray) -> None:
+        rows = self.replay.rows
+        rows[:, self.rows : self.rows + block.shape[1]] = to_device(block, rows.device)
+        self.rows += block.shape[1] - self.envs
+
+    def _count(self, rows: int) -> None:
+        fields = self.replay.layout.fields(self.replay.rows[:, self.counted : rows])
+        self.policy.scaler.observe(fields["obs"], fields["reward"])
+        self.counted = rows
+
+    def collect(self, rows: int) -> None:
+        while self.rows < rows:
+            parts, self.pending = (self.pending or self._request())(), None
+            self._append(self._received(parts))
+            if not self.online and self.rows < self.end:
                 self.pending = self._request()
 
-    def state(self) -> dict[str, ndarray]:
-        """Only online behaviour cannot be run again from the seed, so only its actions are kept."""
-        if not self.online:
-            return super().state()
-        fields = self.replay.layout.fields(self.replay.rows[:, : self.time * self.envs])
-        return super().state() | {"record": torch.cat([fields["action"], fields["log_mu"]], -1).cpu().numpy()}
+    def prepare(self, rows: int) -> None:
+        if not self.counted:  # before the policy first acts
+            self.collect(self.warmup)
+            self._count(self.warmup)
+        self.collect(rows)
+        if rows > GROWTH * self.counted:
+            self._count(rows)
 
-    def restore(self, state: Mapping[str, ndarray]) -> None:
-        super().restore(state)
-        if self.online:
-            self.need(state["record"].shape[1], state["record"])
+    def checkpoint(self) -> Arrays:
+        if self.files is not None and self.rows > self.written:
+            self.files.write(self.written, self._on_host(self.written, self.rows + self.envs))
+            self.written = self.rows
+        return {
+            "rows": np.full(len(self.failures), self.written),
+            "counted": np.full(len(self.failures), self.counted),
+        }
+
+    def _on_host(self, start: int, stop: int) -> ndarray:
+        return self.replay.rows[:, start:stop].cpu().numpy()
+
+    def _repeated(self, record: Mapping[str, ndarray]) -> Iterator[tuple[int, ndarray]]:
+        """The blocks that recorded actions give, each with its first row's number. They start short."""
+        start, rows = 0, record["action"].shape[1]
+        while start < rows:
+            stop = min(2 * start + self.envs, start + AHEAD * self.envs, rows)
+            part = {name: record[name][:, start:stop] for name in ("action", "log_mu")}
+            yield start, self._received(self.pool.submit(Sampler.repeat, part, (stop - start) // self.envs)())
+            start = stop
+
+    def _caught_up(self) -> bool:
+        """Bring the environments to where they were. False as soon as they do not repeat the replay."""
+        fields = self.replay.layout.fields
+        past = self._on_host(0, self.rows + self.envs)
+        return self.task.repeats and all(
+            np.array_equal(block[:, : -self.envs], past[:, start : start + block.shape[1] - self.envs])
+            for start, block in self._repeated(fields(past[:, : self.rows]))
+        )
+
+    def restore(self, saved: Mapping[str, ndarray]) -> None:
+        self.counted, self.written = int(saved["counted"][0]), int(saved["rows"].min())
+        if "record" in saved:  # see `migration.checkpoint`
+            action, log_mu = np.split(saved["record"], [-1], -1)
+            for _, block in self._repeated({"action": action, "log_mu": log_mu}):
+                self._append(block)
+        elif self.files is not None and self.written:
+            self.rows = self.written
+            for run, rows in enumerate(self.replay.rows):
+                stored = self.files.read(run, self.rows + self.envs, self.replay.layout.width)
+                rows[: len(stored)] = torch.from_numpy(stored)
+            if not self._caught_up():  # the episodes under way are cut, and new ones begin
+                self.replay.layout.fields(self.replay.rows)["last"][:, self.rows - self.envs : self.rows] = 1
+                self._append(self._received(self.pool.submit(Sampler.restart, {}, self.rows // self.envs)()))
+                self.written -= self.envs
 
 
 class Logged(Source):
-    """Every run samples the one copy of a log, which was scaled when it was loaded."""
+    """Every run samples the one copy of a log, scaled by the log's own statistics."""
 
-    def __init__(self, data: "Transitions", actor: Actor) -> None:
-        super().__init__(actor.scaler, False, False)
-        replay, self.logged_rows = data.replay, data.count
-        self.replay = Replay(replay.layout, replay.rows.to(actor.net.flat.device), replay.stride)
-        for name, tensor in vars(actor.scaler).items():
-            tensor.copy_(getattr(data.scaler, name))
-        self.reward_scale.fill_(data.reward_scale)
+    def __init__(self, data: "Transitions", agent: Agent) -> None:
+        self.logged_rows, self.failures = data.count, [None] * agent.spec.runs
+        rows = data.replay.rows.to(agent.scaler.mean.device)
+        self.replay = Replay(data.replay.layout, rows, data.replay.stride, agent.scaler)
+        agent.scaler.observe_evenly(self.replay.layout.fields(rows[:, : data.count]))

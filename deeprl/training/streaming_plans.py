@@ -2,8 +2,12 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from deeprl import settings
 from deeprl.envs import building
@@ -11,6 +15,9 @@ from deeprl.errors import UserError
 from deeprl.finite import optimal
 from deeprl.finite.listing import describe_run
 from deeprl.finite.mdp import MDP
+from deeprl.memory import dense_bytes, require_dense
+from deeprl.naming import resolve
+from deeprl.runs import grid, storage
 from deeprl.settings import Job
 from deeprl.training import memory
 from deeprl.training.learner import Plan
@@ -26,9 +33,13 @@ def _policy_metadata(mdp: MDP) -> dict[str, Any]:
     return {"spaces": spaces, "states": list(mdp.state_names), "actions": list(mdp.action_names)}
 
 
-def linear_plan(job: Job, algo: settings.Linear) -> Plan:
+def _seeds(runs: Sequence[grid.Run]) -> list[int]:
+    return [run.seed for run in runs]
+
+
+def _linear_plan(job: Job, algo: settings.Linear) -> Plan:
     problem = building.finite(job.env)
-    building.resolve(algo.rule, "algo.rule")
+    require_dense(problem.mdp.states, problem.mdp.actions)
 
     from deeprl.training.linear import ScoredLinear
 
@@ -36,13 +47,13 @@ def linear_plan(job: Job, algo: settings.Linear) -> Plan:
     columns += ["error/value_average", "error/value"] * bool({"v", "q"} & {*algo.learns})
     columns += ["error/emphasis"] * bool({"emphasis", "trace"} & {*algo.learns})
     return Plan(
-        make=lambda algo, seeds, spare: ScoredLinear(algo, problem, seeds),
-        score=columns[0],
+        make=lambda runs, spare: ScoredLinear(grid.algo_for(job, runs), problem, _seeds(runs)),
+        controls="policy" in algo.learns,
         curve=columns[0].removesuffix("_average"),
         columns=tuple(columns),
         maximize="policy" in algo.learns,
         policy=_policy_metadata(problem.mdp),
-        bytes_per_core=memory.dense(problem.mdp),
+        bytes_per_core=dense_bytes(problem.mdp.states, problem.mdp.actions),
         bytes_per_run=memory.on_problem(problem, job.seed),
     )
 
@@ -52,29 +63,29 @@ def _on_model(job: Job, mdp: MDP, restart: int | None, metadata: dict[str, Any])
 
     best, env = optimal.policy_iteration(mdp), job.env
     baselines = (
-        building.call_with_options(building.resolve(env.baselines, "env.baselines"), env)
-        if env.baselines
-        else {}
+        building.call_with_options(resolve(env.baselines, "env.baselines"), env) if env.baselines else {}
     )
-    fingerprint = zlib.crc32(
-        b"".join(x.tobytes() for x in (mdp.offsets, mdp.next_state, mdp.probability, mdp.reward))
-    )
+    edges = (mdp.offsets, mdp.next_state, mdp.probability, mdp.reward)
+    names = np.frombuffer(repr([mdp.state_names, mdp.action_names, mdp.sign]).encode(), np.uint8)
+    from_file = "path" in env.options
     return Plan(
-        make=lambda algo, seeds, spare: OnModel(algo, mdp, best, baselines, restart, seeds),
-        score="eval/objective",
+        make=lambda runs, spare: OnModel(
+            grid.algo_for(job, runs), mdp, best, baselines, restart, _seeds(runs)
+        ),
         curve="eval/objective",
         columns=("eval/objective", "eval/regret", "error/value"),
         maximize=mdp.sign > 0,
         policy=metadata,
         bytes_per_run=memory.tables(mdp.states, mdp.actions),
         bytes_per_core=60 * len(mdp.reward),
-        metadata={"inputs": fingerprint} if "path" in env.options else {},
+        inputs={"env.path": storage.digest(*edges, mdp.time, mdp.ends, names)} if from_file else {},
+        metadata={"inputs": zlib.crc32(b"".join(x.tobytes() for x in edges))} if from_file else {},
+        notes=list(mdp.notes),
         describe=partial(describe_run, mdp, best),
     )
 
 
-def tabular_plan(job: Job, algo: settings.Tabular, functions: building.Functions) -> Plan:
-    building.resolve(algo.rule, "algo.rule")
+def _tabular_plan(job: Job, algo: settings.Tabular) -> Plan:
     if job.env.kind != "gym":
         made = building.finite(job.env)
         mdp = made if isinstance(made, MDP) else made.mdp
@@ -84,15 +95,15 @@ def tabular_plan(job: Job, algo: settings.Tabular, functions: building.Functions
 
     if job.env.discount is None:
         job.env.discount = GYM_DISCOUNT
-    task = building.task(job.env, functions)
-    codec = task.codec
+    task = building.task(job.env)
+    codec, scored = task.codec, building.evaluation_task(job.env, task)
     if codec.sizes is None or not codec.discrete:
         raise UserError(
             f"algo={algo.name} needs discrete observations and actions, not {codec.observation_space} and "
             f"{codec.action_space}: use cofpac, or deep_bounded_ac for discrete actions"
         )
     metadata = {"spaces": codec.to_json()}
-    if job.env.fast and (model := toy_text_model(task.example, task.discount)) is not None:
+    if job.env.fast and scored is task and (model := toy_text_model(task.example, task.discount)) is not None:
         return _on_model(job, model, task.time_limit or 1000, metadata)
 
     from deeprl.evaluation.episodes import episode_limit, limit_notes
@@ -100,13 +111,35 @@ def tabular_plan(job: Job, algo: settings.Tabular, functions: building.Functions
 
     limit, (per_run, per_core) = episode_limit(task), memory.simulators(task, job.log, 1)
     return Plan(
-        make=lambda algo, seeds, spare: OnSimulator(algo, task, limit, job.log, seeds),
-        score="final/return",
+        make=lambda runs, spare: OnSimulator(
+            grid.algo_for(job, runs), task, scored, limit, job.log, _seeds(runs)
+        ),
         curve="eval/return",
         columns=("final/return",),
         maximize=True,
         policy=metadata,
         bytes_per_run=per_run + memory.tables(math.prod(codec.sizes), codec.actions) + 30 * limit,
         bytes_per_core=per_core,
-        notes=limit_notes(task, limit),
+        notes=limit_notes(task, limit) + task.notes(),
+        tasks=(task, scored),
     )
+
+
+def _initial(directory: Path) -> storage.Arrays:
+    """The best setting's first run, from its checkpoint."""
+    from deeprl.runs import saved
+
+    run = saved.read(directory, best=False)[1]["best_run"]
+    state = storage.load(directory / storage.CHECKPOINT)[0]
+    return {name: array[run : run + 1] for name, array in state.items()}
+
+
+def streaming_plan(job: Job, init: str | None) -> Plan:
+    """`init` is the run to start from, if any."""
+    resolve(job.algo.rule, "algo.rule")
+    plan = (
+        _linear_plan(job, job.algo) if isinstance(job.algo, settings.Linear) else _tabular_plan(job, job.algo)
+    )
+    memory.require(job, plan)
+    plan.initial = _initial(Path(init)) if init else None
+    return plan

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from deeprl.runs import storage
+from deeprl.evaluation.outcome import Outcome
+from deeprl.runs import grid, storage
 from deeprl.settings import Job
 from deeprl.text import aligned
-from deeprl.training import grid
-from deeprl.training.learner import Outcome, Plan
+from deeprl.training.learner import Plan
 from deeprl.training.logbook import Logbook
 
 SHOWN_SETTINGS, SHOWN_FAILURES = 20, 5
@@ -27,8 +28,15 @@ def _finished(group: Sequence[dict[str, Any]], metric: str) -> list[float]:
     ]
 
 
+def best_runs(job: Job, plan: Plan, logbook: Logbook) -> list[int]:
+    """The surviving runs of the setting with the fewest diverged runs, and then the best `plan.chosen_by`."""
+    values = logbook.last.get(plan.chosen_by, np.zeros(len(logbook.runs))) * (1 if plan.maximize else -1)
+    alive = [k for k, failure in enumerate(logbook.failures) if failure is None and math.isfinite(values[k])]
+    groups = [list(group) for _, group in groupby(alive, lambda k: k // job.runs)]
+    return max(groups, key=lambda group: (len(group), values[group].mean()), default=[])
+
+
 def summarize(job: Job, plan: Plan, logbook: Logbook, outcome: Outcome, step: int) -> dict[str, Any]:
-    """The best setting has the fewest diverged runs, and then the best mean score."""
     runs: list[dict[str, Any]] = []
     for k, (run, failure) in enumerate(zip(logbook.runs, logbook.failures)):
         metrics = {
@@ -39,13 +47,10 @@ def summarize(job: Job, plan: Plan, logbook: Logbook, outcome: Outcome, step: in
             runs[-1] |= {name: values[k].tolist() for name, values in outcome.details.items()}
         else:
             runs[-1] |= {"status": "diverged", "failure": failure._asdict()}
-    scored = [
-        (group, scores) for group in _groups(runs, job.runs) if (scores := _finished(group, plan.score))
-    ]
-    best = None
-    if scored:
-        group, scores = max(scored, key=lambda x: (len(x[1]), np.mean(x[1]) * (1 if plan.maximize else -1)))
-        best = {"params": group[0]["params"], "metric": plan.score, "value": float(np.mean(scores))}
+    best, chosen = None, best_runs(job, plan, logbook)
+    if scores := _finished([runs[k] for k in chosen], plan.score):
+        best = {"params": runs[chosen[0]]["params"], "metric": plan.score, "value": float(np.mean(scores))}
+        best |= {"run": chosen[0], "chosen_by": plan.chosen_by}
     metadata = {"format": storage.FORMAT, "steps": step, "curve": plan.curve, "best": best}
     return metadata | {"references": outcome.references, "notes": plan.notes, **plan.metadata, "runs": runs}
 
@@ -59,7 +64,7 @@ def _cell(values: Sequence[float]) -> str:
 def table(job: Job, plan: Plan, summary: dict[str, Any], directory: Path) -> str:
     groups, best = _groups(summary["runs"], job.runs), summary["best"]
     seeds = f"{job.runs} seeds, mean ± deviation" if job.runs > 1 else f"seed {job.seed}"
-    rows = [[f"{job.env.id or job.env.name}, {summary['steps']:,} steps, {seeds}", *plan.columns]]
+    rows = [[f"{job.env.title}, {summary['steps']:,} steps, {seeds}", *plan.columns]]
     for k, group in enumerate(groups):
         chosen = len(groups) > 1 and best is not None and group[0]["params"] == best["params"]
         if k < SHOWN_SETTINGS or chosen:
@@ -68,6 +73,12 @@ def table(job: Job, plan: Plan, summary: dict[str, Any], directory: Path) -> str
     for name, scores in summary["references"].items():
         rows.append([name, *(_cell([scores[column]] if column in scores else []) for column in plan.columns)])
     lines = [aligned(rows), *plan.notes]
+    if len(groups) > 1 and best is not None and plan.chosen_by != plan.score:
+        lines.append(
+            f"The best setting was chosen by its last {plan.chosen_by}, on other episodes than these."
+        )
+    if summary["steps"] < job.steps and best is not None:
+        lines.append(f"The callback stopped this run. Continue it with resume={directory}")
     failed = [(k, run) for k, run in enumerate(summary["runs"]) if run["status"] != "finished"]
     if failed:
         lines.append(f"{len(failed)} of {len(summary['runs'])} runs diverged, and are left out of the table:")
@@ -76,8 +87,5 @@ def table(job: Job, plan: Plan, summary: dict[str, Any], directory: Path) -> str
             f"  run {k} (seed {run['seed']}), by step {run['failure']['step']:,}: {run['failure']['reason']}"
         )
     if plan.describe is not None and best is not None:
-        shown = next(
-            r for r in summary["runs"] if r["params"] == best["params"] and r["status"] == "finished"
-        )
-        lines += ["", plan.describe(shown, directory)]
+        lines += ["", plan.describe(summary["runs"][best["run"]], directory)]
     return "\n".join([*lines, f"Run directory: {directory}"])

@@ -7,12 +7,13 @@ import numpy as np
 from numpy import ndarray
 
 from deeprl.errors import Failure, UserError
+from deeprl.evaluation.outcome import Metrics, Outcome
 from deeprl.finite import optimal
 from deeprl.finite.mdp import MDP
 from deeprl.settings import Tabular
 from deeprl.streaming.tabular import TabularLearner
 from deeprl.streaming.world import world_of
-from deeprl.training.learner import Learner, Metrics, Outcome
+from deeprl.training.learner import Learner, copy_into
 
 CURVES_UP_TO = 4  # states: each one's value is then logged
 
@@ -20,8 +21,8 @@ CURVES_UP_TO = 4  # states: each one's value is then logged
 class TabularRuns(Learner):
     """What learning from a model and from a simulator share."""
 
-    def __init__(self, engine: TabularLearner) -> None:
-        self.engine, self.step = engine, 0
+    def __init__(self, engine: TabularLearner, rule: object, sign: float = 1.0) -> None:
+        self.engine, self.rule, self.sign, self.step = engine, str(rule), sign, 0
         self.diverged_at = np.zeros(len(engine.streams), np.int64)
         self.reason = "the values became non-finite"
 
@@ -34,14 +35,28 @@ class TabularRuns(Learner):
     def failures(self) -> Sequence[Failure | None]:
         return [Failure(step, self.reason) if step else None for step in self.diverged_at.tolist()]
 
-    def _arrays(self) -> dict[str, ndarray]:
+    def policy(self) -> dict[str, ndarray]:
+        tables, values = self.engine.tables, self._values()
+        saved = {"table": self.engine.policy(), "values": self.sign * values + 0.0}
+        if self.rule.endswith(":q_learning"):
+            saved["action values"] = self.sign * tables.P
+        elif self.rule.endswith(":bounded_ac"):  # its preferences track q − v
+            saved["action values"] = self.sign * (values[..., None] + tables.P)
+        return saved
+
+    def _values(self) -> ndarray:
+        return self.engine.tables.mean_V
+
+    def checkpoint(self) -> dict[str, ndarray]:
         return self.engine.arrays() | {"diverged_at": self.diverged_at}
 
-    def state(self) -> dict[str, ndarray]:
-        return self._arrays() | {"policy/table": self.engine.policy()}
+    def warm_start(self, saved: Mapping[str, ndarray]) -> None:
+        if "P" in saved and not np.array_equal(saved["P"][0] > -np.inf, self.engine.available):
+            raise UserError("init must name a run on a problem with the same states and actions")
+        copy_into(self.engine.tables._asdict(), saved)
 
     def restore(self, state: Mapping[str, ndarray], step: int) -> None:
-        for name, array in self._arrays().items():
+        for name, array in self.checkpoint().items():
             array[:] = state[name]
         self.step = step
 
@@ -59,7 +74,9 @@ class OnModel(TabularRuns):
         seeds: Sequence[int],
     ) -> None:
         discount = None if mdp.average else float(mdp.mean(mdp.discount).max())
-        super().__init__(TabularLearner(settings, mdp.available, discount, seeds, restart))
+        super().__init__(
+            TabularLearner(settings, mdp.available, discount, seeds, restart), settings.rule, mdp.sign
+        )
         self.mdp, self.world, self.best, self.baselines = mdp, world_of(mdp), best, baselines
         self.optimum = optimal.score(mdp, best.values, best.gain)
         self.known: dict[bytes, float] = {}

@@ -2,18 +2,19 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import Dial, Echo, checkpoint, csv_of, job, last, points, restored_agent
+from helpers import Dial, Echo, checkpoint, csv_of, job, last, points, weights
 from msgspec.structs import replace
 
 import deeprl
-from deeprl.agents.actor_critic import ActorCritic
+from deeprl.agents.building import make_agent
 from deeprl.agents.updates import Updater
 from deeprl.agents.weightings import Emphasis, FollowOn
-from deeprl.envs.layout import Layout
 from deeprl.finite import problems
-from deeprl.nn.actor import Actor, Spec
-from deeprl.nn.optim import gradients
+from deeprl.nn import state
+from deeprl.nn.actor import Actor
+from deeprl.nn.layout import Layout
 from deeprl.nn.replay import Replay
+from deeprl.nn.spec import Spec
 from deeprl.streaming.linear import LinearLearner
 
 SHORT = {"steps": 1400, "algo__warmup": 1000}
@@ -30,9 +31,9 @@ AGENTS = [
 @pytest.mark.parametrize(("algo", "env", "options"), AGENTS)
 def test_a_run_in_a_stack_matches_the_run_alone(train, algo, env, options):
     stack, alone = train(algo, env, runs=3, **SHORT, **options), train(algo, env, seed=2, **SHORT, **options)
-    assert not np.allclose(*checkpoint(stack)["actor/weights"][:2])
-    for name in ("actor/weights", "critic/weights"):
-        assert checkpoint(stack)[name][2] == pytest.approx(checkpoint(alone)[name][0], abs=1e-4)
+    assert not np.allclose(*weights(stack)[:2])
+    for part in ("actor", "critic"):
+        assert weights(stack, part)[2] == pytest.approx(weights(alone, part)[0], abs=1e-4)
     assert stack["runs"][2]["metrics"] == pytest.approx(alone["runs"][0]["metrics"], rel=1e-3, abs=1e-5)
 
 
@@ -62,7 +63,7 @@ def test_a_nan_stops_one_run_and_says_where(train, what):
         age = 0
 
         def reset(self, *, seed=None, options=None):
-            self.doomed = getattr(self, "doomed", seed == deeprl.seeding.integer(1, "train", 3))
+            self.doomed = getattr(self, "doomed", seed == deeprl.seeding.integer(1, "train", 3, bits=31))
             return super().reset(seed=seed)
 
         def step(self, action):
@@ -91,10 +92,7 @@ def test_time_limits_bootstrap_and_termination_wins(train, ending, recipe, value
     pace |= {"algo__critic__lr": 0.04, "algo__critic__weight_decay": 0} if recipe == "default" else {}
     results = train("offpac", "Gym", recipe=recipe, behavior="uniform", steps=8000, **task, **pace)
     tolerance = 0.15 if recipe == "paper" else 0.04  # its clipping and RMSprop shrink the rare large errors
-    agent, scale = restored_agent(results)
-    assert scale * float(agent.state_values(agent.actor.scaler(points(1)))) == pytest.approx(
-        value, rel=tolerance
-    )
+    assert results.agent().value([1.0]) == pytest.approx(value, rel=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -105,13 +103,13 @@ def test_the_emphasis_network_on_continuous_states(train, bias, interest):
     task = {"env__id": "helpers:Drift-v0", "env__discount": 0.9, "env__interest": interest}
     task |= {"behavior": "uniform", "algo__critic__hidden": [4], "algo__actor__hidden": []}
     task |= {"algo__emphasis__lr": 0.01}
-    agent, _ = restored_agent(
-        train("cofpac", "Gym", steps=30_000, env__max_episode_steps=2000, log__points=1, **task, **fixed)
-    )
+    agent = train(
+        "cofpac", "Gym", steps=30_000, env__max_episode_steps=2000, log__points=1, **task, **fixed
+    ).agent()
     x, p = np.linspace(0.02, 0.98, 25), 1 / (1 + np.exp(-bias[1]))
     i = x if interest else np.ones(25)
     truth = i + i.mean() * 9 * 2 * (p * x + (1 - p) * (1 - x))
-    learned = agent.weighting.emphasis(agent.actor.scaler(points(*x)), points(*i)).detach().numpy().ravel()
+    learned = agent.emphasis(x[:, None])
     assert learned == pytest.approx(truth, rel=0.1, abs=0.3)  # with π = μ and i = 1, that is 1 / (1 − γ)
     if bias[1]:
         assert abs(learned - truth).mean() < abs(np.median(truth) - truth).mean() / 3
@@ -146,12 +144,12 @@ def test_the_papers_rule_in_pytorch_follows_the_streaming_learner():
     algo = job(
         "env=Fork", "experiment=provable", f"algo.emphasis.ridge={ridge}", "algo.emphasis.last_scale=0"
     ).algo
-    spec = Spec(3, 2, True, 0.8)
-    emphasis, layout = Emphasis(algo, Actor(algo.actor, spec, [0]), [0], "cpu"), Layout(3, 1)
+    spec = Spec((3,), 2, True, 0.8, [0])
+    emphasis, layout = Emphasis(algo, spec, None), Layout(3, 1)
     emphasis.estimator.optimizer.lr.fill_(lr)
     stream.advance(1)
     start = np.c_[stream.weights.m[0], stream.weights.m_aux[0]]
-    emphasis.estimator.net.flat.copy_(torch.tensor(start.ravel()))
+    emphasis.estimator.optimizer.flat.copy_(torch.tensor(start.ravel()))
     endings = 0
     for t in range(2, 300):
         s, a = stream.progress.position[0]
@@ -163,9 +161,9 @@ def test_the_papers_rule_in_pytorch_follows_the_streaming_learner():
             layout.fields(rows)[name][:] = torch.tensor(value)
         batch = Replay(layout, rows, 1).gather(torch.zeros(1, 1, dtype=torch.long))
         loss, _ = emphasis.loss(batch, points(p.target[s, a] / p.behavior[s, a]))
-        emphasis.estimator.step(gradients(loss, [emphasis.estimator.net])[0])
+        emphasis.estimator.minimize(loss)
     assert endings > 10 and abs(stream.weights.m).max() > 0.1
-    assert emphasis.estimator.net.flat.view(4, 2)[:, 0].numpy() == pytest.approx(
+    assert emphasis.estimator.optimizer.flat.view(4, 2)[:, 0].numpy() == pytest.approx(
         stream.weights.m[0], abs=1e-4
     )
 
@@ -184,11 +182,9 @@ def test_the_carried_and_the_rebuilt_trace_agree_and_restart():
     algo = job(
         "algo=ace", "recipe=paper", "algo.envs=1", "algo.steps_per_update=1", "algo.weighting.window=40"
     ).algo
-    spec = Spec(2, 1, False, 0.9)
-    actor, replay = Actor(algo.actor, spec, [0]), random_replay(spec, 1, 40)
-    carried, rebuilt = (
-        FollowOn(replace(algo, fresh_batch=fresh), actor, [0], "cpu") for fresh in (True, False)
-    )
+    spec = Spec((2,), 1, False, 0.9, [0])
+    actor, replay = Actor(algo.actor, spec), random_replay(spec, 1, 40)
+    carried, rebuilt = (FollowOn(replace(algo, fresh_batch=fresh), spec, actor) for fresh in (True, False))
     whole = replay.gather(torch.arange(40)[None])
     with torch.no_grad():
         rho = (actor(whole.obs).log_prob(whole.action) - whole.log_mu).exp()
@@ -227,21 +223,20 @@ def test_saved_behaviour_follows_the_earlier_policy(train):
 
 def test_the_deep_bounded_actor_learns_the_advantages(train):
     results = train("deep_bounded_ac", "Gosavi", steps=20_000)
-    agent, scale = restored_agent(results)
     assert results["runs"][0]["policy"] == [1, 0]
     assert results["runs"][0]["values"] == pytest.approx([384.3, 432.7], rel=0.04)
-    preferences = scale * agent.actor(torch.eye(2)[None]).logits.detach().numpy()[0]
+    preferences = results.agent().q([0, 1]) - results.agent().value([0, 1])[:, None]
     assert preferences == pytest.approx(np.array([[-52.6, 0], [0, -92.3]]), abs=6)
 
 
 def updated(device, capture, *overrides):
-    algo, spec = job(*overrides, "algo.envs=1").algo, Spec(3, 2, False, 0.9)
-    agent = ActorCritic(algo, spec, [0, 1], device)
-    updater = Updater(agent, random_replay(spec, 2, 200, device), algo, [0, 1], 10, lambda _: 199)
-    updater.capture = capture
+    algo, spec = job(*overrides, "algo.envs=1").algo, Spec((3,), 2, False, 0.9, [0, 1])
+    agent = make_agent(algo, spec, device)
+    updater = Updater(agent, random_replay(spec, 2, 200, device), 10, lambda _: 199)
+    updater.captures = capture
     for update in range(10):
         updater(update)
-    return agent.tensors()
+    return state.tensors(agent)
 
 
 @pytest.mark.parametrize("algo", ["cofpac", "ace"])
@@ -265,7 +260,7 @@ def test_a_taped_run_equals_the_eager_one_to_the_bit(train, algo, env, options):
 def test_a_users_own_weighting_may_keep_state_in_python(train):
     own = {"algo__weighting__target": "helpers:Counting", **SHORT}
     assert last(train("offpac", "Pendulum", **own), "emphasis/mean") == (1400 - 1000) / 20
-    with pytest.raises(RuntimeError, match="algo.capture=false"):
+    with pytest.raises(deeprl.UserError, match="algo.capture=false"):
         train("offpac", "Pendulum", device="cpu", algo__capture=True, **own)
 
 

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import subprocess
 import sys
 import zipfile
@@ -13,6 +12,7 @@ from helpers import ENVIRONMENT, ROOT, command, job, output
 import deeprl
 from deeprl.config import compose
 
+PAPER_RECIPES = ("cofpac", "ace", "offpac", "td3", "gem_etd", "bounded_ac", "classic_ac", "q_learning")
 BAD = [
     ("stpes=5", "did you mean steps?"),
     ("algo.critic.lrr=1", "did you mean algo.critic.lr?"),
@@ -49,13 +49,23 @@ def test_bad_input_gets_one_line_and_leaves_nothing(tmp_path, arguments, message
         ({"algo": "gem", "env": "Baird", "env__solid": "half"}, "env.solid=half"),
         ({"algo": "gem", "env": "Baird", "env__discount": 1}, "below 1"),
         ({"algo": "gem", "env": "Baird", "algo__lrr": 1}, "did you mean algo.lr"),
+        ({"network": "linear", "algo__actor__hidden": [32]}, "no effect with network=linear"),
+        (
+            {"network": "linear_critics", "algo__emphasis__hidden": [8]},
+            "no effect with network=linear_critics",
+        ),
+        ({"algo__critic__pessimism": 3}, "no effect with algo.critic.twin=false"),
+        ({"algo__actor__power": 0.5}, "no effect with algo.actor.schedule=linear"),
+        ({"behavior__std": 0.1}, "no effect with behavior=uniform"),
+        ({"recipe": "papr"}, "choose from default, paper"),
+        ({"steps": 20}, "no time for an update"),
         ({"env": "Gym", "env__id": "Nope-v0"}, "cannot make"),
         ({"env": "Gym", "env__id": "Pendulum-v1", "env__kwargs__gee": 3}, "gee"),
         ({"algo": "q_learning", "env": "Gym", "env__id": "CartPole-v1"}, "needs discrete observations"),
         ({"algo": "td3", "env": "Gym", "env__id": "CartPole-v1"}, "needs continuous actions"),
         ({"env": "Pendulum", "steps": 10**12}, "GB of memory"),
         ({"env": "Pendulum", "algo__critic__hidden": [10**6, 10**6]}, "GB of memory"),
-        ({"env": "Pendulum", "algo__envs": 10**9, "steps": 10}, "GB of memory"),
+        ({"env": "Pendulum", "algo__envs": 10**9}, "GB of memory"),
         ({"env": "Pendulum", "log__final_episodes": 10**11}, "GB of memory"),
         ({"algo": "gem", "env": "Baird", "runs": 10**10}, "GB of memory"),
         ({"algo": "gem", "env": "Random", "env__states": 200_000, "env__successors": 1}, "GB of memory"),
@@ -85,9 +95,15 @@ def test_every_shipped_config_is_valid():
         assert job(f"env={env}").env.name == env
     for algo in compose.choices("algo"):
         env = "Reacher" if algo == "td3" else "Fork"
-        assert {job(f"algo={algo}", f"env={env}", f"recipe={r}").algo.name for r in ("default", "paper")} == {
-            algo
-        }
+        assert job(f"algo={algo}", f"env={env}").algo.name == algo
+        if algo in PAPER_RECIPES:
+            assert (
+                job(f"algo={algo}", f"env={env}", "recipe=paper").algo
+                != job(f"algo={algo}", f"env={env}").algo
+            )
+        else:
+            with pytest.raises(deeprl.UserError, match="recipe=paper changes nothing"):
+                job(f"algo={algo}", f"env={env}", "recipe=paper")
     assert all(job(f"experiment={name}").steps for name in compose.choices("experiment"))
     assert job("recipe=paper").env.id == "Reacher-v4"
     assert job("algo=gem", "env=Baird", "env.features=one_hot", "env.solid=0.3").algo.lr == 0.05
@@ -101,7 +117,7 @@ def test_the_main_command_with_no_display(tmp_path):
     assert (directory / "metrics.csv").read_text().startswith("run,seed,step,metric,value\n")
     assert yaml.safe_load((directory / "config.yaml").read_text())["env"]["discount"] == pytest.approx(0.94)
     summary = json.loads((directory / "summary.json").read_text())
-    assert summary["format"] == 1 and [run["seed"] for run in summary["runs"]] == [0, 1]
+    assert summary["format"] == 2 and [run["seed"] for run in summary["runs"]] == [0, 1]
     assert {"eval/return", "eval/objective", "rho/ess", "emphasis/ess", "lr/actor"} <= set(
         summary["runs"][0]["metrics"]
     )
@@ -146,14 +162,3 @@ def test_the_wheel_runs_from_another_directory(tmp_path):
         call, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}, capture_output=True, text=True
     )
     assert done.returncode == 0 and "site/deeprl/conf" in done.stdout
-
-
-def test_the_worked_example_of_adding_an_algorithm(tmp_path):
-    page = (ROOT / "docs" / "architecture.md").read_text()
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
-    (tmp_path / "mine" / "algo").mkdir(parents=True)
-    (tmp_path / "residual.py").write_text(blocks["python"])
-    (tmp_path / "mine" / "algo" / "residual.yaml").write_text(blocks["yaml"])
-    output("train", *blocks["sh"].split()[3:], cwd=tmp_path)
-    summary = json.loads((tmp_path / "runs" / "residual" / "summary.json").read_text())
-    assert all(run["metrics"]["error/value"] < 2 for run in summary["runs"])  # from 5.3, where TD diverges

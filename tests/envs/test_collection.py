@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from helpers import Counter, job
 
-from deeprl import UserError, seeding
+from deeprl import UserError
 from deeprl.agents.weightings import ratio
 from deeprl.envs import behaviors, building, samplers
 from deeprl.envs.collector import Collector
@@ -68,7 +68,7 @@ def test_seeds_share_no_stream():
     batch = collected(task, behaviors.uniform(task), seeds=(0, 1), steps=1, envs=10)
     assert len(batch.obs[..., 2].unique()) == len(batch.action.unique()) == 20
     resets = Episodes.own(task, behaviors.uniform(task), 200, (0, 1), 10).resets
-    training = {seeding.integer(seed, "train", k) for seed in (0, 1) for k in range(10)}
+    training = {task.seed(seed, "train", k) for seed in (0, 1) for k in range(10)}
     assert len({*resets[0], *resets[1], *training}) == 40
 
 
@@ -82,7 +82,7 @@ def test_every_episode_counts_once_whatever_its_length():
 
 @pytest.mark.parametrize("name", ["Reacher-v4", "Reacher-v5"])
 def test_the_compiled_reacher_matches_gymnasiums(name):
-    task = building.task(job(f"env.id={name}").env, building.Functions())
+    task = building.task(job(f"env.id={name}").env)
     fast, real = simulators(task, 8), simulators(replace(task, fast=None), 8)
     assert type(fast) is not type(real)
     rng, active, at_limit = np.random.default_rng(0), np.ones(8, bool), 0
@@ -101,7 +101,7 @@ def test_the_compiled_reacher_matches_gymnasiums(name):
 
 @pytest.mark.parametrize("name", ["HalfCheetah", "Hopper", "Walker2d", "Swimmer"])
 def test_the_batched_locomotion_tasks_match_gymnasiums(name):
-    task = building.task(job(f"env={name}", "env.max_episode_steps=25").env, building.Functions())
+    task = building.task(job(f"env={name}", "env.max_episode_steps=25").env)
     fast, real = simulators(task, 4), simulators(replace(task, fast=None), 4)
     assert type(fast) is not type(real)
     rng, ends = np.random.default_rng(0), np.zeros(2)
@@ -118,7 +118,7 @@ def test_the_batched_locomotion_tasks_match_gymnasiums(name):
 
 
 def test_zero_torque_scores_as_published():
-    task = building.task(job().env, building.Functions())
+    task = building.task(job().env)
     episodes = Episodes.benchmark(task, behaviors.uniform(task), 50, 1, 100)
     assert episodes.play(lambda obs, u: 0 * u).returns.mean() == pytest.approx(-11.8, abs=0.1)
     assert episodes.play(lambda obs, u: 0 * u, episodes.switch).discounted.mean() == pytest.approx(

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
-from helpers import ROOT, checkpoint, output
+from helpers import ROOT, output, weights
 
 import deeprl
 from deeprl.evaluation.assessment import assess_on_log
@@ -89,9 +89,7 @@ def test_held_out_episodes_are_never_trained_on_and_a_changed_log_is_noticed(tra
     before = train("cofpac", "Log", **options)
     held_out = pl.int_range(pl.len()) // 2 % 5 == 4
     pl.read_csv(path).with_columns(reward=pl.when(held_out).then(99.0).otherwise("reward")).write_csv(path)
-    assert np.array_equal(
-        checkpoint(train("cofpac", "Log", **options))["actor/weights"], checkpoint(before)["actor/weights"]
-    )
+    assert np.array_equal(weights(train("cofpac", "Log", **options)), weights(before))
     with pytest.raises(deeprl.UserError, match="has changed"):
         deeprl.run(resume=before.directory)
 
@@ -104,6 +102,26 @@ def test_trained_episodes_are_recognised_in_a_filtered_and_reordered_copy(train,
     )
     found = assess_on_log(read_job(results.directory), results.policy(), tmp_path / "copy.parquet", 0.9)
     assert found["episodes"] == 1500 // 5
+
+
+def test_a_warm_start_knows_what_its_source_was_trained_on(train, tmp_path):
+    options = bandit_log(tmp_path / "log.csv", 0.0, 0.3) | {"steps": 100}
+    first = train("offpac", "Log", env__holdout=0.1, **options)
+    second = train("offpac", "Log", env__holdout=0.5, init=first.directory, **options)
+    assert (
+        assess_on_log(read_job(second.directory), second.policy(), tmp_path / "log.csv", 0.9)["episodes"]
+        == 200
+    )
+
+
+def test_a_grid_without_a_simulator_is_ranked_by_the_actors_objective(train, tmp_path):
+    results = train(
+        "offpac",
+        "Log",
+        algo__actor__lr=[0, 0.007],
+        **bandit_log(tmp_path / "log.csv", 0.0, 0.3) | {"steps": 3000},
+    )
+    assert results.policy().run == 1 and results.policy()([0.5]) > 0.1
 
 
 def test_the_guide_runs(tmp_path):

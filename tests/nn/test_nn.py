@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 import torch
 from helpers import job
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 from scipy import stats
 
-from deeprl.nn.actor import Scaler
 from deeprl.nn.distributions import Categorical, Normal
 from deeprl.nn.layers import MLP
 from deeprl.nn.optim import Optimizer, clip_jointly, step_size
+from deeprl.nn.scaler import Scaler
+from deeprl.nn.spec import Spec
 
 NETWORK = replace(job().algo.actor, hidden=(8, 8), last_scale=1.0)
 
@@ -23,24 +26,31 @@ NETWORK = replace(job().algo.actor, hidden=(8, 8), last_scale=1.0)
 )
 def test_optimizers_follow_pytorchs(kind, stock):
     net = MLP(3, 2, NETWORK, [0, 1], "test")
-    ours, twin = Optimizer(net, kind, 0.0 if kind == "rmsprop" else 0.1, NETWORK), net.flat.clone()
+    config = replace(NETWORK, optimizer=kind, weight_decay=0.0 if kind == "rmsprop" else 0.1)
+    ours, twin = (
+        Optimizer(net, config),
+        torch.cat([p.detach().flatten(1) for p in net.parameters()], 1)[:, None],
+    )
     theirs, generator = stock([twin]), torch.Generator().manual_seed(0)
     ours.lr.fill_(0.01)
     for _ in range(10):
         twin.grad = torch.randn(twin.shape, generator=generator)
         ours.step(twin.grad.clone())
         theirs.step()
-    torch.testing.assert_close(net.flat, twin)
+    torch.testing.assert_close(torch.cat([p.flatten(1) for p in net.parameters()], 1)[:, None], twin)
 
 
 def test_muon_evens_out_singular_values():
     net = MLP(8, 1, NETWORK, [0], "test")
-    optimizer, before = Optimizer(net, "muon", 0.0, NETWORK), net.flat.clone()
+    optimizer, first = (
+        Optimizer(net, replace(NETWORK, optimizer="muon", weight_decay=0.0)),
+        net.hidden[0].weight,
+    )
     optimizer.lr.fill_(1)
-    grad = torch.zeros_like(before)
-    net.split(grad)[0][0][0, :8] = torch.diag(torch.logspace(-1.3, 0, 8))
+    before, grad = first.detach().clone(), torch.zeros_like(optimizer.flat)
+    optimizer.views(grad)[first][0] = torch.diag(torch.logspace(-1.3, 0, 8))
     optimizer.step(grad)
-    sizes = torch.linalg.svdvals(net.split(before - net.flat)[0][0][0])
+    sizes = torch.linalg.svdvals(before - first)
     assert sizes.max() / sizes.min() < 2.5  # from 20
 
 
@@ -84,6 +94,35 @@ def test_categorical_sampling():
 
 
 def test_a_constant_column_divides_by_nothing():
-    scaler, obs = Scaler(1, 3), torch.tensor([[[0.0, 5000.1, 1.0], [0.0, 5000.1, 3.0]]])
-    scaler.fit(obs)
+    scaler, obs = (
+        Scaler(Spec((3,), 1, False, 0.9, [0]), True),
+        torch.tensor([[[0.0, 5000.1, 1.0], [0.0, 5000.1, 3.0]]]),
+    )
+    scaler.observe(obs, obs[..., :1])
     assert scaler(obs).tolist() == [[[0, 0, -1], [0, 0, 1]]]
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=5), st.floats(-1e4, 1e4))
+def test_running_statistics_equal_those_of_all_the_rows(sizes, level):
+    rows = level + torch.randn(2, sum(sizes) + 2, 4, generator=torch.Generator().manual_seed(0))
+    scaler = Scaler(Spec((3,), 1, False, 0.9, [0, 1]), True)
+    for part in rows.split([2, *sizes], 1):
+        scaler.observe(part[..., :3], part[..., 3:])
+    std, mean = torch.std_mean(rows.double(), 1, correction=0, keepdim=True)
+    found = torch.cat([scaler.mean, scaler.std, scaler.reward_scale], -1).double()
+    wanted = torch.cat([mean[..., :3], std[..., :3], (mean**2 + std**2).sqrt()[..., 3:]], -1)
+    torch.testing.assert_close(found, wanted, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(("mean", "std"), [(0.95, 0.05), (-0.99, 0.3), (0.0, 2.0)])
+def test_a_truncated_sample_has_the_true_derivatives(mean, std):
+    """On average, they are those of the distribution's mean: 0.63 in the first case, and not 1."""
+
+    def expectation(mean, std):
+        return stats.truncnorm((-1 - mean) / std, (1 - mean) / std, mean, std).mean()
+
+    both = torch.tensor([mean, std], requires_grad=True)
+    Normal(*both).sample((torch.arange(5000) + 0.5) / 5000).mean().backward()
+    steps = 1e-4 * np.eye(2)
+    wanted = [(expectation(*[mean, std] + h) - expectation(*[mean, std] - h)) / 2e-4 for h in steps]
+    assert both.grad.tolist() == pytest.approx(wanted, abs=0.01)

@@ -8,8 +8,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import ENVIRONMENT, Counter, Echo, output, restored_agent
+from helpers import ENVIRONMENT, Counter, Echo, checkpoint, output
 
+from deeprl.runs import storage
 from deeprl.runs.exporting import export
 
 
@@ -45,11 +46,12 @@ def test_a_new_process_gets_the_same_actions(train):
     results = train("cofpac", "Pendulum", steps=1000)
     script = f"import deeprl; print(deeprl.load_policy({str(results.directory)!r})([0.6, 0.8, 3.0]).tolist())"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, env=ENVIRONMENT).stdout
-    actor = restored_agent(results)[0].actor
-    assert actor.scaler.std.max() > 1
-    assert json.loads(printed) == pytest.approx(
-        [2 * float(actor.act_on(torch.tensor([[[0.6, 0.8, 3.0]]])).greedy())]
-    )
+    saved = storage.section(checkpoint(results), "agent/")
+    x = (np.array([0.6, 0.8, 3.0]) - saved["scaler.mean"][0]) / saved["scaler.std"][0]
+    assert saved["scaler.std"].max() > 1
+    with torch.no_grad():
+        action = results.agent().module.actor(torch.tensor(x[None], dtype=torch.float32)).greedy()
+    assert json.loads(printed) == pytest.approx([2 * float(action)], abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["film.gif", "film.mp4"])

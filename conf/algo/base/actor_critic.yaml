@@ -1,15 +1,10 @@
 # @package _global_
-defaults:
-  - neural
-  - _self_
-  - optional /tuned/neural: ${env}
-
+defaults: [neural, _self_]
 algo:
-  family: actor_critic
   agent: deeprl.agents.actor_critic:ActorCritic
   time_limit_is_terminal: false
   max_critic_norm: null
   weighting:
-    discount: ${oc.select:tables.emphasis_discount,0.9}  # at most env.discount
+    discount: ${if_finite:null,0.9}  # at most env.discount
     width: 0.3  # in the ratio, the policy's deviation is at least this
     normalize: true

@@ -1,9 +1,16 @@
 # @package _global_
-steps: 50000
+# On a finite problem, the critic is smaller and smoother, and the actor waits until it has settled.
+defaults:
+  - _self_
+  - optional /tuned/neural: ${recipe}/${env}
+
+steps: ${if_finite:20000,50000}
 log:
   points: 20
 
 algo:
+  family: neural
+  encoder: auto  # a small convolutional one for images; or flatten; or your own, as module:Class
   envs: 10
   warmup: 2000
   steps_per_update: 16
@@ -13,15 +20,16 @@ algo:
   standardize: true
   capture: null  # record one update and replay it; null does so unless a class is your own
   actor:
+    encoder: null  # null is algo.encoder
     hidden: [64, 64]
     activation: relu
     layer_norm: false
     last_scale: 0.01
     optimizer: muon
     weight_decay: 0.05
-    lr: 0.003
+    lr: ${if_finite:0.004,0.003}
     schedule: linear
-    delay: 0.0
+    delay: ${if_finite:0.3,0.0}
     hold: 0.4
     scale: 1000
     power: 1.0
@@ -35,13 +43,14 @@ algo:
     saturation: 0.0005
     trust: 1.0
   critic:
-    hidden: [96, 96]
-    activation: relu
+    encoder: null
+    hidden: ${if_finite:[32,32],[96,96]}
+    activation: ${if_finite:silu,relu}
     layer_norm: true
     last_scale: 0.1
     optimizer: muon
     weight_decay: 0.05
-    lr: 0.005
+    lr: ${if_finite:0.01,0.005}
     schedule: linear
     delay: 0.0
     hold: 0.4
@@ -51,9 +60,9 @@ algo:
     rule: semi_gradient
     ridge: 0.0
     h_penalty: 0.0
-    twin: true
+    twin: ${if_finite:false,true}
     pessimism: 1.0
-    quadratic: true
+    quadratic: ${if_finite:false,true}
     centering: 0.05
     target_rate: 0.3
     target_every: 1

@@ -2,6 +2,7 @@
 defaults:
   - _self_
   - optional /tuned/tabular: ${env}
+  - optional /recipe/tabular: ${recipe}
 
 steps: 2000000
 log:

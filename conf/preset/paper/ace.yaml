@@ -1,5 +1,0 @@
-# @package _global_
-defaults: [/preset/paper/released, _self_]
-algo:
-  weighting:
-    lam: 1.0

@@ -1,0 +1,86 @@
+"""Running statistics of each run's observations and rewards, and the scaling that follows from them."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from deeprl.nn.encoders import channels_first
+from deeprl.nn.spec import Spec
+
+OBSERVATION_LIMIT = 10.0  # standard deviations
+CHUNK = 2000  # rows that are converted to float64 together
+MOST_ROWS = 200_000  # of a log
+
+
+class Scaler(nn.Module):
+    """Standardises observations, and divides rewards by their root mean square.
+
+    It changes nothing until it has observed some rows, or at all unless `enabled`. An image is scaled by
+    channel. A finite problem's one-hot states stay as they are, so that its features keep their meaning.
+    """
+
+    count: Tensor
+    moments: Tensor
+    mean: Tensor
+    std: Tensor
+    limit: Tensor
+    reward_scale: Tensor
+
+    def __init__(self, spec: Spec, enabled: bool) -> None:
+        super().__init__()
+        self.scales_reward, self.scales_obs = enabled, enabled and spec.features is None
+        self.image_shape, runs = spec.shape if spec.image else None, spec.runs
+        self.register_buffer("count", torch.zeros(runs, 1, 1, dtype=torch.float64))
+        # The mean and the variance of each observation value, and of the reward.
+        self.register_buffer("moments", torch.zeros(runs, 2, spec.observations + 1, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(runs, 1, spec.observations))
+        self.register_buffer("std", torch.ones(runs, 1, spec.observations))
+        self.register_buffer("limit", torch.full((runs, 1, 1), torch.inf))
+        self.register_buffer("reward_scale", torch.ones(runs, 1, 1))
+
+    def _by_channel(self, x: Tensor) -> Tensor:
+        """Each value replaced by the mean over its channel's pixels."""
+        if self.image_shape is None:
+            return x
+        image = x.unflatten(-1, self.image_shape)
+        pixels = (3, 4) if channels_first(self.image_shape) else (2, 3)
+        return image.mean(pixels, keepdim=True).expand_as(image).flatten(2)
+
+    def observe(self, obs: Tensor, reward: Tensor) -> None:
+        """Add (runs, rows, ·) raw values to the statistics, or (1, rows, ·) to every run's."""
+        if not self.scales_reward:
+            return
+        mean, variance = self.moments.split(1, 1)
+        for parts in zip(obs.split(CHUNK, 1), reward.split(CHUNK, 1)):
+            x = torch.cat(parts, -1).double()
+            gap, share = x.mean(1, keepdim=True) - mean, x.shape[1] / self.count.add_(x.shape[1])
+            spread = (x - mean - gap).square().mean(1, keepdim=True)
+            variance.lerp_(spread, share).addcmul_(gap.square(), share * (1 - share))
+            mean.addcmul_(gap, share)
+        size = (variance + mean.square())[..., -1:].sqrt()
+        self.reward_scale.copy_(torch.where(size > 0, size, 1))
+        if self.scales_obs:
+            centre = self._by_channel(mean[..., :-1])
+            std = self._by_channel(variance[..., :-1] + (mean[..., :-1] - centre).square()).sqrt()
+            # A column that has not varied keeps its units, unless it is large.
+            self.std.copy_(torch.where(std > 1e-6 * centre.abs() + 1e-10, std, centre.abs().clamp(min=1)))
+            self.mean.copy_(centre)
+            self.limit.fill_(OBSERVATION_LIMIT)
+
+    def observe_evenly(self, fields: Mapping[str, Tensor]) -> None:
+        """Add a log that all runs share: all of its rewards, and evenly spread observations."""
+        obs, reward = (
+            fields[name][:, :: 1 + fields[name].shape[1] // MOST_ROWS] for name in ("obs", "reward")
+        )
+        self.observe(obs, reward)
+        if self.scales_reward and (
+            size := float(torch.linalg.vector_norm(fields["reward"], dtype=torch.float64))
+        ):
+            self.reward_scale.fill_(size / fields["reward"].numel() ** 0.5)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return ((obs - self.mean) / self.std).clamp(-self.limit, self.limit) if self.scales_obs else obs
+
+    def reward(self, reward: Tensor) -> Tensor:
+        return reward / self.reward_scale if self.scales_reward else reward

@@ -1,0 +1,222 @@
+"""The plan of a job whose learner is a PyTorch agent."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from deeprl.agents import building as agents
+from deeprl.agents.base import Agent
+from deeprl.config.conversion import to_plain, value_at
+from deeprl.envs import building as envs
+from deeprl.envs.behaviors import Behavior
+from deeprl.envs.spaces import Codec
+from deeprl.envs.task import Task
+from deeprl.errors import UserError
+from deeprl.evaluation.episodes import episode_limit, limit_notes
+from deeprl.evaluation.evaluators import EpisodeEvaluator, Evaluator, ExactEvaluator, Player
+from deeprl.nn import state
+from deeprl.nn.actor import Policy
+from deeprl.nn.spec import Spec
+from deeprl.parallel import workers
+from deeprl.runs import grid, saved, storage
+from deeprl.runs.behavior import fixed_behavior, saved_behavior
+from deeprl.runs.grid import Run
+from deeprl.runs.replay_files import ReplayFiles
+from deeprl.runs.saved_agent import SavedAgent
+from deeprl.settings import Job
+from deeprl.training import memory, sources
+from deeprl.training.learner import Plan
+from deeprl.training.neural import NeuralLearner
+
+if TYPE_CHECKING:
+    from deeprl.datasets.loading import PreparedLog
+
+
+def choose_device(name: str) -> str:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("device=cuda needs a GPU, and PyTorch finds none: use device=cpu")
+    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+@dataclass
+class Parts:
+    """What a job's learners are built from. `task` gives the data, unless a `log` does; `scored` scores."""
+
+    job: Job
+    directory: Path
+    device: str
+    codec: Codec
+    task: Task | None
+    scored: Task | None
+    log: "PreparedLog | None"
+    behavior: Behavior | None = None
+    limit: int = 0  # of a scored episode's steps
+
+    def _features(self, runs: Sequence[Run]) -> storage.Arrays:
+        return agents.features_of(self.task.problem if self.task else None, [run.seed for run in runs])
+
+    def _spec(self, runs: Sequence[Run]) -> Spec:
+        seeds, discount = [run.seed for run in runs], float(self.job.env.discount or 0)
+        return agents.make_spec(self.job.algo, self.codec, discount, seeds, self._features(runs))
+
+    def agent(self, runs: Sequence[Run], device: str = "cpu") -> Agent:
+        return agents.make_agent(grid.algo_for(self.job, runs), self._spec(runs), device)
+
+    def policy(self, runs: Sequence[Run]) -> Policy:
+        return agents.make_policy(grid.algo_for(self.job, runs), self._spec(runs))
+
+    def _evaluator(self, agent: Agent, runs: Sequence[Run], spare: int, cleanup: ExitStack) -> Evaluator:
+        job, task, behavior = self.job, self.scored, self.behavior
+        if task is None or behavior is None:
+            return Evaluator()
+        if task.problem is not None:
+            return ExactEvaluator(task, agent)
+
+        def player(part: slice) -> Player:
+            return Player(
+                task, behavior, self.limit, job.log, agent.spec.seeds[part], self.policy(runs[part])
+            )
+
+        label = "behaviour policy" if self.log is None and job.behavior.name != "online" else "random policy"
+        pool = workers.WorkerPool(cleanup, player, len(runs), spare, in_subprocess=spare > 0)
+        return EpisodeEvaluator(agent.policy(), pool, label if runs[0].number == 0 else None)
+
+    def _source(self, agent: Agent, runs: Sequence[Run], spare: int, cleanup: ExitStack) -> sources.Source:
+        if self.log is not None:
+            return sources.Logged(self.log.data, agent)
+        assert self.task is not None and self.behavior is not None
+        files = ReplayFiles(self.directory, [run.number for run in runs])
+        return sources.Simulated(
+            self.job,
+            self.task,
+            self.behavior,
+            agent,
+            lambda part: self.policy(runs[part]),
+            files,
+            spare,
+            cleanup,
+        )
+
+    def learner(self, runs: Sequence[Run], spare: int) -> NeuralLearner:
+        agent, constants = self.agent(runs, self.device), storage.prefixed(self._features(runs), "spec/")
+        if self.task is not None and self.task.problem is not None:
+            constants["interest"] = np.tile(self.task.problem.interest, (len(runs), 1))
+        with ExitStack() as cleanup:
+            evaluator, source = (
+                self._evaluator(agent, runs, spare, cleanup),
+                self._source(agent, runs, spare, cleanup),
+            )
+            return NeuralLearner(
+                agent, self.job.steps, source, evaluator, constants, cleanup.pop_all(), spare
+            )
+
+
+def _check_actions(job: Job, codec: Codec) -> None:
+    if ("discrete" if codec.discrete else "box") not in job.algo.agent.action_types:
+        needed, given = ("continuous", "discrete") if codec.discrete else ("discrete", "continuous")
+        others = f"cofpac, ace, offpac and {'deep_bounded_ac' if codec.discrete else 'td3'}"
+        raise UserError(f"algo={job.algo.name} needs {needed} actions; {others} take {given} ones")
+
+
+def _trial_agent(parts: Parts) -> Agent:
+    """One run's agent, built here so that its faults are refused before any work."""
+    job = parts.job
+    first = Run(0, job.seed, {key: value_at(job, key)[0] for key in job.grid})
+    agents.check_agent(agent := parts.agent([first]))
+    if not agents.is_built_in(agent) and (job.runs > 1 or job.grid):
+        for values in product(*(value_at(job, key) for key in job.unstacked)):
+            run = first._replace(params=first.params | dict(zip(job.unstacked, values)))
+            agents.check_stack(agent, parts.agent([run, run._replace(seed=job.seed + 1)]))
+    return agent
+
+
+def _initial(init: str, agent: Agent, codec: Codec, notes: list[str]) -> storage.Arrays:
+    """The networks of the best setting's first run in `init`."""
+    earlier = saved.load(init)
+    if not isinstance(earlier, SavedAgent):
+        raise UserError(f"init={init} holds a table; it must be a PyTorch learner's run")
+    earlier.codec.check_same(codec, f"the policy in {init}")
+    arrays = earlier.networks()
+    if {"actor", "scaler"} & {*(new := agents.warm_start(agent, arrays))}:
+        raise UserError(
+            f"the actor in {init} has other layers than this job's: give algo.actor.hidden, learn_std and "
+            f"the encoder the values in {Path(init, 'config.yaml')}"
+        )
+    if new := [part.replace("_", " ") for part in new if part != "weighting"]:
+        notes.append(f"The {' and the '.join(new)} began anew, since {init} has none of the same shape.")
+    return arrays
+
+
+def _records_of(earlier: Path) -> dict[str, bytes]:
+    """What the networks of a warm start were trained on is no held-out data for the new run."""
+    from deeprl.datasets.provenance import FILES
+
+    return {
+        FILES.replace("*", f"_{k}"): path.read_bytes() for k, path in enumerate(sorted(earlier.glob(FILES)))
+    }
+
+
+def _backward_pass() -> None:
+    torch.ones(1, requires_grad=True).sum().backward()
+
+
+def neural_plan(job: Job, directory: Path, init: str | None) -> Plan:
+    """`init` is the run to start from, if any."""
+    device, log = choose_device(job.device), None
+    if job.env.kind == "log":
+        from deeprl.datasets.loading import prepared_log
+
+        scoring = envs.for_evaluation(job.env)
+        task = scored = envs.task(scoring) if scoring.id else None
+        codec = (log := prepared_log(job, task)).codec
+    else:
+        task = envs.task(job.env)
+        codec, job.env.discount, scored = task.codec, task.discount, envs.evaluation_task(job.env, task)
+    _check_actions(job, codec)
+    parts = Parts(job, directory, device, codec, task, scored, log)
+    on_device, per_run, per_core = memory.neural(job, codec, task)
+    plan = Plan(
+        make=parts.learner,
+        columns=("loss/actor", "loss/critic"),
+        curve="loss/critic",
+        maximize=task is not None,
+        policy={"spaces": codec.to_json(), "discount": float(job.env.discount or 0)},
+        bytes_per_run=per_run,
+        bytes_per_core=per_core,
+        device_bytes_per_run=on_device,
+        device=device,
+        cores_per_run=3,
+        controls=task is not None,
+        tasks=[t for t in (task, scored) if t is not None],
+        learner_trials=[_backward_pass] * (device == "cpu"),
+    )
+    memory.require(job, plan)
+    agent, config = _trial_agent(parts), to_plain(job)
+    plan.users_code = not agents.is_built_in(agent) or job.env.interest is not None
+    plan.policy |= {"algo": config["algo"], "env": {"interest": config["env"]["interest"]}}
+    plan.policy["runs"] = [(run.seed, run.params) for run in grid.expand(job)]
+    if log is not None:
+        plan.notes, plan.metadata, plan.files = log.notes, log.metadata, log.files
+        plan.policy |= log.metadata
+        plan.inputs["env.path"] = log.digest
+    if task is not None and scored is not None:
+        parts.behavior = fixed_behavior(task, job.behavior)
+        plan.columns, plan.curve = ("eval/objective", "eval/return", "error/value"), "eval/objective"
+        if task.problem is None:
+            plan.columns, plan.curve = ("final/return", "final/objective"), "eval/return"
+            parts.limit = episode_limit(scored)
+            plan.notes += limit_notes(scored, parts.limit) + task.notes()
+    if job.behavior.name == "saved":
+        plan.inputs["behavior.path"] = storage.digest(
+            *state.arrays(saved_behavior(job.behavior).policy, 1).values()
+        )
+    if init is not None:
+        plan.initial = _initial(init, agent, codec, plan.notes)
+        plan.files |= _records_of(Path(init))
+    return plan
