@@ -34,7 +34,7 @@ def sum_over_runs(values: Tensor) -> Tensor:
 def gradients(loss: Tensor, optimizers: Sequence["Optimizer"]) -> list[Tensor]:
     """The gradient for each optimiser, shaped like its `flat`."""
     trained = [p for optimizer in optimizers for p in optimizer.trained]
-    pieces = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+    pieces = map(Tensor.detach, torch.autograd.grad(loss, trained, materialize_grads=True))
     return [torch.cat([next(pieces).reshape(len(o.flat), 1, -1) for _ in o.trained], -1) for o in optimizers]
 
 

@@ -65,7 +65,8 @@ class Exported(torch.nn.Module):
 
 
 def _serialized(module: Exported, suffix: str) -> bytes:
-    program = torch.export.export(module, (module.example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    any_batch = ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(module, (module.example,), dynamic_shapes=any_batch, strict=False)
     if suffix == ".pt2":
         torch.export.save(program, buffer := io.BytesIO())
         return buffer.getvalue()

@@ -12,6 +12,7 @@ from numpy import ndarray
 from deeprl.agents import building
 from deeprl.agents.base import Agent, Samples
 from deeprl.agents.updates import Updater
+from deeprl.agents.weightings import Interest
 from deeprl.errors import Failure, UserError
 from deeprl.evaluation.evaluators import Evaluator
 from deeprl.evaluation.outcome import Metrics, Outcome
@@ -76,8 +77,11 @@ class NeuralLearner(Learner):
         return count
 
     def _unsaved(self) -> dict[str, tuple[torch.Tensor, int]]:
-        """The tensors that users' classes hold as plain attributes, each with its count of changes."""
-        plain = {} if self.updater.built_in else state.attributes(self.agent, torch.Tensor)
+        """The tensors that users' classes hold as plain attributes, each with its count of changes.
+
+        A weighting's are left out, since no score and no saved network depends on their being kept.
+        """
+        plain = {} if self.updater.built_in else state.attributes(self.agent, torch.Tensor, (Interest,))
         return {name: (tensor, tensor._version) for name, tensor in plain.items()}
 
     def advance(self, step: int) -> None:

@@ -57,7 +57,7 @@ class Shard:
         better = (score >= self.best["best/score"]) & [failure is None for failure in report.failures]
         point = {"best/score": score, "best/step": np.full(len(score), report.step)}
         for name, array in (prefixed(policy, "best/policy/") | point).items():
-            self.best.setdefault(name, array)[better] = array[better]
+            self.best[name] = np.where(better, array.T, self.best.get(name, array).T).T
 
     def checkpoint(self) -> Arrays:
         return self.learner.checkpoint() | self.best | prefixed(self.learner.policy(), "policy/")
