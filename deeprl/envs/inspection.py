@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import wraps
 from typing import Any
 
 import gymnasium as gym
@@ -86,7 +87,7 @@ def _watched(env: gym.Env) -> gym.Env:
         except TypeError:
             raise UserError(f"reset must take the keywords seed and options; {SHIMMY}") from None
     if inner is not env:
-        inner.reset = lambda *given, **named: checked_reset(reset(*given, **named))
+        inner.reset = wraps(reset)(lambda *given, **named: checked_reset(reset(*given, **named)))
         inner.step = lambda action: checked_step(step(action))
     return env
 

@@ -25,7 +25,7 @@ class ConvEncoder(nn.Module):
             kernel = (2 * strides[0], 2 * strides[1])
             layers += [nn.Conv2d(channels, 16, kernel, (strides[0], strides[1])), nn.ReLU(inplace=True)]
             channels, sides = 16, [side // stride - 1 for side, stride in zip(sides, strides)]
-        last = nn.Conv2d(channels, 16, (min(3, sides[0]), min(3, sides[1])))
+        last = nn.Conv2d(channels, 8, (min(3, sides[0]), min(3, sides[1])))
         self.layers = nn.Sequential(*layers, last, nn.ReLU(inplace=True))
 
     def forward(self, image: Tensor) -> Tensor:

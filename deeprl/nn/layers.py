@@ -106,7 +106,7 @@ class Network(nn.Module):
             self.extra = nn.Parameter(torch.zeros(spec.runs * copies, 1, extra_parameters))
         self.encoder, size = None, int(np.prod(self.shape))
         if (encoder := config.encoder or spec.encoder) != "flatten":
-            make = resolve(encoder, f"algo.{name}.encoder")
+            make = resolve(encoder, f"algo.{name}.encoder" if config.encoder else "algo.encoder")
             self.encoder = Stacked(make, tuple(self.shape), spec.seeds, f"{name} encoder", copies)
             size = self.encoder.outputs
         self.mlp = MLP(size + extra_inputs, outputs, config, spec.seeds, name, copies)

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 import msgspec
 
-from deeprl.config.conversion import CODE_KEYS, Objects, Plain, default_of, leaves, value_at
+from deeprl.config.conversion import CODE_KEYS, Objects, Plain, default_of, leaves, own_fields, value_at
 from deeprl.errors import UserError
 from deeprl.naming import is_placeholder, name_of
 from deeprl.runs import storage, trusting
@@ -36,11 +36,12 @@ class _Pickler(cloudpickle.Pickler):
         ):
             return super().reducer_override(value)
         fields = [
-            (f.name, f.type) if f.required else (f.name, f.type, default_of(f))
-            for f in msgspec.structs.fields(value)
+            (f.name, f.type) if f.required else (f.name, f.type, default_of(f)) for f in own_fields(value)
         ]
         methods = {k: v for k, v in vars(value).items() if isinstance(v, property | FunctionType)}
-        make = partial(msgspec.defstruct, bases=value.__bases__, namespace=methods, kw_only=True)
+        make = partial(
+            msgspec.defstruct, bases=value.__bases__, module=value.__module__, namespace=methods, kw_only=True
+        )
         return make, (value.__name__, fields)
 
 

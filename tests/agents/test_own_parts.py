@@ -255,8 +255,8 @@ class Mine(ActorCritic):
 
 if __name__ == "__main__":
     quick = dict(steps=200, env__max_episode_steps=5, log__points=1, log__final_episodes=2)
-    quick["log__progress"] = False
-    results = deeprl.run(Mine, "Pendulum", directory="run", algo__encoder=Encoder, algo__kappa=3, **quick)
+    quick |= dict(log__progress=False, directory="run")
+    results = deeprl.run(Mine, "Pendulum", algo__encoder=Encoder, algo__kappa=[3, 4], **quick)
     print(results.policy()([1, 0, 0]).tolist())
 """
 
@@ -265,7 +265,7 @@ def test_a_scripts_own_classes_load_in_another_process(tmp_path, monkeypatch):
     action = json.loads(script(tmp_path, OWN).stdout)
     (tmp_path / "script.py").unlink()
     assert deeprl.load_policy(tmp_path / "run")([1, 0, 0]).tolist() == action
-    assert last(deeprl.run(resume=tmp_path / "run", steps=300), "kappa/mean") == 3
+    assert last(deeprl.run(resume=tmp_path / "run", steps=300), "kappa/mean").tolist() == [3, 4]
     (tmp_path / "run" / "objects.pickle").write_bytes(b"cos\nabort\n(tR.")
     with pytest.raises(deeprl.UserError, match="deeprl.trust"):
         deeprl.load(tmp_path / "run")
