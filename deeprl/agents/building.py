@@ -25,7 +25,7 @@ from deeprl.seeding import OwnRandomness
 if TYPE_CHECKING:
     from deeprl.finite.problems import Problem
 
-TRAINING_ONLY = (Optimizer, Target)  # a checkpoint holds these, and a saved agent does not
+TRAINING_ONLY = (Optimizer,)  # a checkpoint holds these, and a saved agent does not
 
 
 def features_of(problem: "Problem | None", seeds: Sequence[int]) -> dict[str, np.ndarray]:
@@ -62,9 +62,17 @@ def has_stock_policy(algo: settings.Neural) -> bool:
     return is_ours(algo.agent)
 
 
+def policy_with_state(agent: Agent) -> Policy:
+    """The policy, as a module that holds all that it may depend on: a user's actor can call on any part."""
+    policy = agent.policy()
+    if not is_ours(type(agent)):
+        policy.add_module("agent", agent)
+    return policy
+
+
 def make_policy(algo: settings.Neural, spec: Spec) -> Policy:
-    """A policy on the CPU, to load weights into."""
-    return make_agent(replace(algo, agent=Agent) if has_stock_policy(algo) else algo, spec).policy()
+    """A policy on the CPU, to load the state of `policy_with_state` into."""
+    return policy_with_state(make_agent(replace(algo, agent=Agent) if has_stock_policy(algo) else algo, spec))
 
 
 def is_built_in(agent: nn.Module) -> bool:
@@ -136,7 +144,8 @@ def warm_start(agent: Agent, saved: Mapping[str, np.ndarray]) -> list[str]:
     for key, tensor in tensors.items():
         if key.split(".")[0] not in new:
             tensor.copy_(torch.from_numpy(saved[key].repeat(runs, 0).reshape(tensor.shape)))
-    for target in agent.modules():
-        if isinstance(target, Target):
+    for part, target in agent.named_children():
+        if part in new and isinstance(target, Target):
             target.reset()
+            new.remove(part)
     return new

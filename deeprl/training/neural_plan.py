@@ -85,7 +85,7 @@ class Parts:
 
         label = "behaviour policy" if self.log is None and job.behavior.name != "online" else "random policy"
         pool = workers.WorkerPool(cleanup, player, len(runs), spare, in_subprocess=spare > 0)
-        return EpisodeEvaluator(agent.policy(), pool, label if runs[0].number == 0 else None)
+        return EpisodeEvaluator(agents.policy_with_state(agent), pool, label if runs[0].number == 0 else None)
 
     def _source(self, agent: Agent, runs: Sequence[Run], spare: int, cleanup: ExitStack) -> sources.Source:
         if self.log is not None:
@@ -108,13 +108,10 @@ class Parts:
         if self.task is not None and self.task.problem is not None:
             constants["interest"] = np.tile(self.task.problem.interest, (len(runs), 1))
         with ExitStack() as cleanup:
-            evaluator, source = (
-                self._evaluator(agent, runs, spare, cleanup),
-                self._source(agent, runs, spare, cleanup),
-            )
-            return NeuralLearner(
-                agent, self.job.steps, source, evaluator, constants, cleanup.pop_all(), spare
-            )
+            evaluator = self._evaluator(agent, runs, spare, cleanup)  # its workers fork before any env exists
+            source = self._source(agent, runs, spare, cleanup)
+            kept = cleanup.pop_all()
+        return NeuralLearner(agent, self.job.steps, source, evaluator, constants, kept, spare)
 
 
 def _check_actions(job: Job, codec: Codec) -> None:

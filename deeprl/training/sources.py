@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from deeprl import settings
 from deeprl.agents.base import Agent
+from deeprl.agents.building import policy_with_state
 from deeprl.agents.updates import to_device
 from deeprl.envs import samplers
 from deeprl.envs.behaviors import Behavior
@@ -98,7 +99,7 @@ class Simulated(Source):
         cleanup: ExitStack,
     ) -> None:
         algo, seeds = job.algo, agent.spec.seeds
-        self.task, self.policy, self.envs = task, agent.policy(), algo.envs
+        self.task, self.policy, self.envs = task, policy_with_state(agent), algo.envs
         self.online = job.behavior.name == "online"
         self.files = files if self.online or not task.is_stock else None
         self.warmup, self.end = (-(-n // algo.envs) * algo.envs for n in (algo.warmup, job.steps))

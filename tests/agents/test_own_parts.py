@@ -190,6 +190,22 @@ def test_own_settings_grid_and_numbers_are_scored_saved_and_resumed(train):
             train(Scripted, "CartPole", **bad)
 
 
+class Borrowing(ActorCritic):
+    """It acts on its critic's target network, which its actor reaches through a closure."""
+
+    def make_actor(self):
+        actor = Annealed(self.spec.runs)
+        actor.forward = lambda obs: Categorical(self.critic.target(obs) + 0 * actor.weight)
+        return actor
+
+
+def test_a_policy_that_calls_on_other_parts_is_scored_and_saved_with_them(train):
+    results = train(
+        Borrowing, "helpers:Echo-v0", algo__critic__twin=False, workers=2, **SHORT | {"steps": 2500}
+    )
+    assert last(results, "final/return") == 10 and results.agent().act([-1, 0, 1]).tolist() == [-1, 0, 1]
+
+
 class Replaced(ActorCritic):
     def __init__(self, config, spec):
         super().__init__(config, spec)
