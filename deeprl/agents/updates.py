@@ -1,7 +1,6 @@
 """Feeds an agent: batches, noise and step sizes for each update, which is captured if it can be."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -27,6 +26,13 @@ def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
+def _python_state(agent: Agent) -> dict[str, object]:
+    """What a recording cannot change: the values of plain attributes, and which tensor each name means."""
+    plain = state.attributes(agent, (int, float, list, dict))
+    values = {name: repr(x) for name, x in plain.items() if not name.endswith(("_parameters", "_buffers"))}
+    return {**values, **{name: tensor.data_ptr() for name, tensor in state.tensors(agent).items()}}
+
+
 class Updater:
     """Update number u samples the first `visible(u)` rows. Its inputs depend only on the seed and u."""
 
@@ -35,13 +41,8 @@ class Updater:
     ) -> None:
         """`updates` is how many there will be, and `threads` may share large matrix products."""
         config, self.seeds = agent.config, agent.spec.seeds
-        self.agent, self.replay, self.updates, self.visible, self.threads = (
-            agent,
-            replay,
-            updates,
-            visible,
-            threads,
-        )
+        self.agent, self.replay, self.threads = agent, replay, threads
+        self.updates, self.visible = updates, visible
         self.optimizers, self.built_in = building.optimizers(agent), building.is_built_in(agent)
         self.sizes = [config.batch_size] * config.replayed_batches + [replay.stride] * config.fresh_batch
         self.periodic = [m for m in agent.modules() if isinstance(m, Target) and m.every > 1]
@@ -85,17 +86,15 @@ class Updater:
         return {name: tensor.detach() for name, tensor in (self.agent.update(batches) or {}).items()}
 
     def _capture(self, inputs: tuple[Tensor, ...]) -> Callable[..., Samples]:
-        def python_state() -> dict[str, object]:
-            tensors = {name: tensor.data_ptr() for name, tensor in state.tensors(self.agent).items()}
-            return tensors | {
-                k: repr(x) for k, x in state.attributes(self.agent, (int, float, list, dict)).items()
-            }
-
-        before = {} if self.built_in else python_state()
-        with nullcontext() if self.built_in else NoReadsOnHost():
-            call = captured(self._update, inputs, list(state.tensors(self.agent).values()), self.threads)
-        for name in () if self.built_in else (k for k, x in python_state().items() if before.get(k) != x):
-            raise UserError(f"an update changes {name} in Python, so it needs algo.capture=false")
+        tensors = list(state.tensors(self.agent).values())
+        if self.built_in:
+            return captured(self._update, inputs, tensors, self.threads)
+        before = _python_state(self.agent)
+        with NoReadsOnHost():
+            call = captured(self._update, inputs, tensors, self.threads)
+        for name, value in _python_state(self.agent).items():
+            if before.get(name) != value:
+                raise UserError(f"an update changes {name} in Python, so it needs algo.capture=false")
         return call
 
     def __call__(self, update: int) -> Samples:

@@ -125,7 +125,8 @@ def policy(saved: "SavedAgent") -> "Policy":
     from deeprl.nn import actor as actors
     from deeprl.nn import scaler, spec, state
 
-    config, codec = convert(saved.metadata["actor"] | {"columns": None}, settings.Actor), saved.codec
+    codec, stock = saved.codec, {"columns": None, "encoder": "flatten"}
+    config = convert(saved.metadata["actor"] | stock, settings.Actor)
     features = torch.from_numpy(saved.arrays["features"]) if "features" in saved.arrays else None
     sizes = spec.Spec(codec.shape, codec.actions, codec.discrete, 0.0, [0], actor_features=features)
     made = actors.Policy(scaler.Scaler(sizes, True), actors.Actor(config, sizes), config.stochastic)

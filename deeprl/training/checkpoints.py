@@ -25,12 +25,14 @@ def latest(directory: Path, job: Job, plan: Plan) -> tuple[Arrays, dict[str, Any
             f"what {key} holds has changed since {directory} learned from it: name the original with "
             f"{key}=…, or start a new run with init={directory}"
         )
+    if metadata.get("spaces", plan.policy["spaces"]) != plan.policy["spaces"]:
+        raise UserError(f"the environment has other spaces than it had when {directory} was trained on it")
     return state, metadata
 
 
 def save(directory: Path, job: Job, plan: Plan, state: Arrays, logbook: Logbook, progress: dict) -> None:
     """`state` is the stack's, and `progress` holds the step and the number of shards."""
-    metadata = logbook.mark() | progress | {"digests": plan.inputs}
+    metadata = logbook.mark() | progress | {"digests": plan.inputs, "spaces": plan.policy["spaces"]}
     kept = {name: array for name, array in state.items() if not name.startswith("policy/")}
     kept |= storage.prefixed(logbook.last, "last/")
     storage.save(directory / storage.CHECKPOINT, kept, metadata, directory / storage.PREVIOUS)

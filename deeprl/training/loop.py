@@ -46,9 +46,8 @@ class Training:
         self.step, self.shards = metadata["step"], metadata.get("shards") or job.workers or machine.cores()
         shards = split(runs, self.shards if plan.device == "cpu" else 1, job.unstacked)
         cores = cleanup.enter_context(machine.claimed_cores(len(runs) * plan.cores_per_run, job.workers))
-        if cores > 1 and (
-            reason := obstacle(plan.tasks, plan.users_code, plan.learner_trials if shards[1:] else ())
-        ):
+        trials = plan.learner_trials if len(shards) > 1 else ()
+        if cores > 1 and (reason := obstacle(plan.tasks, plan.users_code, trials)):
             cores = 1
             if job.log.progress:
                 print(f"Training on one core, since {reason}.", file=sys.stderr)

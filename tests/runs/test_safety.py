@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import yaml
-from helpers import ENVIRONMENT, ROOT, command, csv_of, job, output, script
+from helpers import ENVIRONMENT, ROOT, Echo, command, csv_of, job, output, script
 
 import deeprl
 from deeprl import launch, memory
@@ -74,6 +74,12 @@ def test_a_changed_behaviour_policy_is_noticed(train):
     assert_checked_by_contents(
         results, "behavior.path", first, lambda path: deeprl.run(resume=path, steps=400)
     )
+
+
+def test_resuming_on_another_environment_is_refused(train):
+    results = train("offpac", Echo, **SHORT)
+    with pytest.raises(deeprl.UserError, match="other spaces"):
+        deeprl.run(resume=results.directory, env=lambda: Echo("tuple"))
 
 
 MARKER = "open('imported', 'w').close()\nfrom helpers import *\nones = lambda x: np.ones(len(x))\n"
