@@ -14,8 +14,9 @@ os.environ["XDG_DATA_HOME"] = DATA_HOME.name
 
 
 @pytest.fixture
-def train(tmp_path):
-    """`deeprl.run` in a fresh directory, on one core, with little scoring."""
+def train(tmp_path, monkeypatch):
+    """`deeprl.run` in a fresh directory, on one core, with little scoring and no picture."""
+    monkeypatch.setattr("deeprl.report.figures.draw_run", lambda *_: None)
     numbers = itertools.count()
 
     def run(algo, env, **overrides):

@@ -71,7 +71,7 @@ def _serialized(module: Exported, suffix: str) -> bytes:
         torch.export.save(program, buffer := io.BytesIO())
         return buffer.getvalue()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    with warnings.catch_warnings(action="ignore"):  # they concern PyTorch's own internals
         names = {"input_names": ["observation"], "output_names": ["action"]}
         converted = torch.onnx.export(program, dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
     assert converted is not None
