@@ -25,7 +25,7 @@ UPDATES = 1600
 ACTION_SAMPLES = 4
 _PLAIN: dict = {"activation": "relu", "layer_norm": False, "last_scale": 0.01, "weight_decay": 0.0}
 CRITIC = settings.Critic(
-    hidden=(64, 64), activation="silu", layer_norm=True, last_scale=0.1, optimizer="muon", weight_decay=0.0,
+    hidden=(64, 64), activation="silu", layer_norm=False, last_scale=0.1, optimizer="muon", weight_decay=0.0,
     lr=0.008, schedule="linear", hold=0.2, target_rate=0.5, quadratic=True,
 )  # fmt: skip
 EMPHASIS = EmphasisSettings(
