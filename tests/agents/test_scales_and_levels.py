@@ -26,7 +26,13 @@ class Lottery(OneState):
 @pytest.mark.parametrize("period", [200, 1000])
 def test_values_are_right_where_episodes_rarely_terminate(train, period):
     results = train(
-        "offpac", lambda: Lottery(period), steps=20_000, env__discount=0.99, algo__envs=1, behavior="uniform", **SMALL
+        "offpac",
+        lambda: Lottery(period),
+        steps=20_000,
+        env__discount=0.99,
+        algo__envs=1,
+        behavior="uniform",
+        **SMALL,
     )
     assert results.agent().value([1.0]) == pytest.approx(1 / (1 - 0.99 * (1 - 1 / period)), rel=0.05)
 
