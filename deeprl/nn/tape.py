@@ -1,6 +1,6 @@
 """The CPU's counterpart of a CUDA graph: a function's tensor operations, recorded once and played again.
 
-Playing runs the same kernels on fixed memory, so the results are the same to the bit. It saves the
+Playing does the same arithmetic on fixed memory, so the results are the same to the bit. It saves the
 function's Python, autograd's bookkeeping, every view and every allocation.
 """
 
@@ -11,6 +11,7 @@ from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,6 +21,13 @@ from deeprl.errors import UserError
 from deeprl.nn.numerics import denormals
 
 ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
+# NumPy gives these the same bits as PyTorch, and takes a fifth of the time to start on them.
+UFUNCS: dict[str, Any] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative},
+    **{"gt": np.greater, "ge": np.greater_equal, "le": np.less_equal, "eq": np.equal, "abs": np.absolute},
+    **{"rsub": lambda a, b, out: np.subtract(b, a, out), "clone": lambda a, out: np.copyto(out, a)},
+}
+SMALL = 8192  # elements, up to which starting is most of the work
 PRODUCTS = (torch.ops.aten.bmm.default, torch.ops.aten.baddbmm.default)
 LARGE = 256**3  # multiplications in a product that repays more threads
 
@@ -113,9 +121,24 @@ def _with_out(op: Any) -> tuple[Any, list[str]]:
     return op, []
 
 
+def _in_numpy(name: str, call: Call) -> Callable[[], Any] | None:
+    """The call on NumPy's views of its tensors, if it is small and plain arithmetic in one precision."""
+    options = {key: value for key, value in call.kwargs.items() if key not in ("out", "memory_format")}
+    if options or len(call.args) > 2 or name.rstrip("_") not in UFUNCS:
+        return None
+    out = call.made[0] if call.made else call.kwargs.get("out", call.args[0])
+    types = {x.dtype if isinstance(x, Tensor) else torch.float32 for x in call.args}
+    if out.numel() > SMALL or types != {torch.float32}:
+        return None
+    arrays = [x.numpy() if isinstance(x, Tensor) else np.array(x, np.float32) for x in (*call.args, out)]
+    return partial(UFUNCS[name.rstrip("_")], *arrays)
+
+
 def _bound(call: Call) -> Callable[[], Any]:
     op, args, kwargs, made = call[:4]
     name = op.overloadpacket.__name__
+    if quicker := _in_numpy(name, call):
+        return quicker
     if name.rstrip("_") in ARITHMETIC and len(args) == 2 and isinstance(args[1], int | float) and not kwargs:
         # PyTorch would make a tensor of the number on every call.
         args = (args[0], torch.tensor(args[1], dtype=torch.result_type(*args)))
@@ -149,8 +172,9 @@ def _divides(call: Call, threads: int) -> bool:
 
 @torch.inference_mode()
 def _play(steps: list[Callable[[], Any]]) -> None:
-    for step in steps:
-        step()
+    with np.errstate(all="ignore"):
+        for step in steps:
+            step()
 
 
 def _whichever_is_faster(*two: Callable[[], None]) -> Callable[[], None]:
