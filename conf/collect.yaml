@@ -1,7 +1,8 @@
 defaults:
   - _self_
-  - env: Reacher
   - behavior: default
+  - env: Reacher
+  - override behavior: uniform  # also on the tasks that are trained on online
 
 env:
   discount: null

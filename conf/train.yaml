@@ -3,8 +3,8 @@ defaults:
   - _self_
   - algo: cofpac  # its file includes the task's tuning from tuned/, or what the recipe changes from recipe/
   - optional tuned/pair: ${algo}_${env}
+  - behavior: default  # the task's file may choose another
   - env: Reacher  # Hydra lets a file look up only the choices below it in this list
-  - behavior: default
   - optional recipe: default
   - experiment: null
   - override hydra/job_logging: none
@@ -25,6 +25,7 @@ env:
 behavior:  # the noise around an online policy
   std: 0.3
   epsilon: 0.2
+  hold: 0
 
 log:
   every: null  # steps between logged points; null gives `points` of them

@@ -67,10 +67,10 @@ class Results(dict[str, Any]):
 
 def run(
     algo: str | type | None = None,
-    env: str | Callable[[], Any] | None = None,
+    env: Any = None,
     *,
     directory: str | Path | None = None,
-    eval_env: str | Callable[[], Any] | None = None,
+    eval_env: Any = None,
     callback: "Callback | None" = None,
     config_dir: str | Path | None = None,
     **overrides: Any,
@@ -79,9 +79,9 @@ def run(
 
     Args:
         algo: an algorithm's name, or an agent's class.
-        env: a task's name, a Gymnasium id, or a function that makes a new environment.
+        env: a task's name, a Gymnasium id, an environment or a vector of them, or a function that makes one.
         directory: where the results go. The default is a new folder in `runs/`.
-        eval_env: a Gymnasium id or a function, for the environment that scores the policy.
+        eval_env: the environment that scores the policy, in any of those forms but a task's name.
         callback: called with each logged `Point`. A true result stops the run, which is then saved.
         config_dir: a folder of your own config files, laid out as `conf/` is.
         overrides: any config key, with `__` for a dot: `algo__critic__lr=0.01`, `init=DIR`, `resume=DIR`.
@@ -90,7 +90,7 @@ def run(
 
     given = {name.replace("__", "."): value for name, value in overrides.items()}
     named = {"algo": algo, "env": env, "env.eval_id": eval_env, "hydra.run.dir": directory}
-    given |= {name: value for name, value in named.items() if value}
+    given |= {name: value for name, value in named.items() if value is not None}
     summary, where = from_python(given, [Path(config_dir)] if config_dir else [], callback)
     results = Results(summary)
     results.directory = where

@@ -80,7 +80,9 @@ def _config_folders(arguments: list[str]) -> list[Path]:
 
 def train(main: Callable[[DictConfig], float]) -> None:
     _help_if_asked(TRAIN_HELP, compose.GROUPS)
-    sys.argv[1:] = arguments = [compose.appendable(argument) for argument in sys.argv[1:]]
+    sys.argv[1:] = arguments = [
+        compose.appendable(argument) for argument in compose.without_default_behavior(sys.argv[1:])
+    ]
     given = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
     folders = _config_folders(arguments)
     with as_command(), compose.plain_errors(arguments + compose.search_path(folders)):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 PATHS = {"env.path": "env.options.path", "behavior.path": "behavior.path"}  # and where a run stores each
 GROUP_OBJECTS = {"algo": "algo.agent", "env": "env.id"}  # where a class or a factory goes
+ENVIRONMENTS = ("env", "env.id", "env.eval_id")
 CHANGEABLE = ("steps", "device", "workers", "log.checkpoint_seconds", "log.progress", *PATHS)
 
 
@@ -92,6 +93,18 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def _factory(value: Any) -> Any:
+    """An environment stands for a function that gives that same one every time."""
+    if not hasattr(value, "unwrapped") or callable(value):
+        return value
+
+    def same() -> Any:
+        return value
+
+    same.__name__ = type(value.unwrapped).__name__
+    return same
+
+
 def _choices(groups: dict[str, Any], objects: Objects, folders: list[Path]) -> list[str]:
     """Hydra's overrides for the config groups. A class or a factory stands for `algo` or `env`."""
     if callable(groups.get("algo")):
@@ -100,9 +113,10 @@ def _choices(groups: dict[str, Any], objects: Objects, folders: list[Path]) -> l
     groups = {group: stand_ins.get(group) if callable(x) else x for group, x in groups.items()}
     for group, choice in groups.items():
         if not isinstance(choice, str):
-            more = {"env": ", or a function that makes an environment", "algo": ", or an agent's class"}
+            more = {"env": ", an environment, or a function that makes one", "algo": ", or an agent's class"}
             raise UserError(f"{group} takes a name{more.get(group, '')}")
     chosen = [f"{group}={choice}" for group, choice in groups.items()]
+    chosen = compose.without_default_behavior(chosen)
     compose.offer_choices(chosen, folders)
     return chosen + compose.search_path(folders)
 
@@ -111,7 +125,7 @@ def from_python(
     overrides: Mapping[str, Any], folders: list[Path], callback: "Callback | None"
 ) -> tuple[dict[str, Any], Path]:
     """`folders` are the user's config directories."""
-    values = {key: _plain(value) for key, value in overrides.items()}
+    values = {key: _factory(x) if key in ENVIRONMENTS else _plain(x) for key, x in overrides.items()}
     groups = {group: values.pop(group) for group in compose.GROUPS if group in values}
     values |= {key: groups[group] for group, key in GROUP_OBJECTS.items() if callable(groups.get(group))}
     objects = {key: x for key, x in values.items() if callable(x) and re.fullmatch(conversion.CODE_KEYS, key)}

@@ -13,9 +13,11 @@ Count = Annotated[int, Meta(ge=1, le=10**15)]
 Index = Annotated[int, Meta(ge=0, le=10**15)]
 Positive = Annotated[float, Meta(gt=0, le=1e300)]
 Size = Annotated[float, Meta(ge=0, le=1e300)]
+Real = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 # A list in one of these places is a grid: every combination is trained, in one stack.
 SizeGrid = Size | Annotated[list[Size], Meta(min_length=1)]
+RealGrid = Real | Annotated[list[Real], Meta(min_length=1)]
 FractionGrid = Fraction | Annotated[list[Fraction], Meta(min_length=1)]
 Code = Any  # `module:name`, or the class or function itself
 
@@ -38,6 +40,8 @@ class Env(Base):
     max_episode_steps: Count | None = None
     action_type: Literal["box", "discrete"] | None = None
     fast: bool = True
+    action_mask: bool = False  # whether to obey `info["action_mask"]`
+    single: bool = False  # whether only one instance can exist
     # Finite problems, MDP files and logs: `target` builds one from `options`.
     target: Code = None
     options: dict[str, Any] = {}
@@ -56,8 +60,9 @@ class Env(Base):
 class Behavior(Base):
     name: Literal["default", "uniform", "gaussian", "saved", "online"]
     mean: float | tuple[float, ...] = 0.0
-    std: Positive = 0.1
-    epsilon: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    std: Positive | None = 0.1  # None, as for `epsilon`, samples the policy itself
+    epsilon: Annotated[float, Meta(gt=0, le=1)] | None = 0.1
+    hold: Index = 0
     path: str | None = None
     run: Index | None = None
 
@@ -90,7 +95,12 @@ class Actor(Network, kw_only=True):
     std: Positive = 0.1
     learn_std: bool = False
     truncated: bool = True
+    squashed: bool = False
     entropy: SizeGrid = 0.0
+    entropy_lr: SizeGrid = 0.0
+    target_entropy: RealGrid = -1.0
+    final_entropy: RealGrid = 0.0
+    target_share: FractionGrid = 0.3
     saturation: SizeGrid = 0.0
     trust: Positive | None = None
 
@@ -107,6 +117,8 @@ class Estimator(Network, kw_only=True):
 
 class Critic(Estimator, kw_only=True):
     kind: Literal["action", "state"] = "action"
+    bins: Annotated[int, Meta(ge=0, le=1001)] = 0
+    n_step: Annotated[int, Meta(ge=1, le=100)] | None = 1  # None follows from the discount
     twin: bool = False
     pessimism: SizeGrid = 1.0
     quadratic: bool = False
@@ -131,7 +143,10 @@ class Neural(Algo, kw_only=True):
     batch_size: Count
     replayed_batches: Count
     fresh_batch: bool
+    replay_size: Count | None = None
+    recency: bool = False
     standardize: bool
+    scale_by_return: bool = False
     actor: Actor
     critic: Critic
     capture: bool | None = None
@@ -201,7 +216,7 @@ class Logging(Base):
     progress: bool
 
 
-class Job(Base):
+class Job(Base, kw_only=True):
     """`algo` is an instance of `Algo`.
 
     `grid` lists its keys that hold a list in place of a number, and `unstacked` those of them whose
@@ -215,7 +230,7 @@ class Job(Base):
     network: Literal["default", "mlp", "linear", "linear_critics"]
     seed: Index
     runs: Count
-    steps: Count
+    steps: Count = 0  # 0 until the task's spaces decide it
     device: Literal["auto", "cpu", "cuda"]
     workers: Count | None
     log: Logging

@@ -13,13 +13,17 @@ import psutil
 import torch
 from gymnasium import spaces
 
+import deeprl
 from deeprl import launch
 from deeprl.agents.weightings import Interest
 from deeprl.config import compose
+from deeprl.nn.layout import Layout
 from deeprl.runs import storage
+from deeprl.runs.replay_files import ReplayFiles
 
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+SMALL = {"algo__actor__hidden": [32, 32], "algo__critic__hidden": [32, 32], "algo__batch_size": 64}
 
 
 def command(module, *arguments, cwd=None):
@@ -53,6 +57,17 @@ def weights(results, part="actor"):
     """(runs, ·): all of a part's parameters, from the checkpoint."""
     found = storage.section(checkpoint(results), f"agent/{part}.network.")
     return np.hstack([array.reshape(len(array), -1) for _, array in sorted(found.items())])
+
+
+def replay_of(directory):
+    """The fields of the first run's transitions on disk, from its results or its directory."""
+    directory = getattr(directory, "directory", directory)
+    saved, codec = storage.load(directory / storage.CHECKPOINT)[0], deeprl.load(directory).codec
+    layout, count = Layout(codec.observations, codec.action_columns), saved["data/rows"][0]
+    rows = np.zeros((count, layout.width), np.float32)
+    for first, piece in ReplayFiles(directory, [0]).read(0, 0, count, layout.width):
+        rows[first : first + len(piece)] = piece
+    return layout.fields(rows)
 
 
 def script(tmp_path, text, *arguments, timeout=120, **options):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from deeprl import settings
 from deeprl.agents.base import Agent, Samples
-from deeprl.agents.critics import ActionValue, StateValue, policy_action
+from deeprl.agents.critics import ActionValue, StateValue, action_value, policy_action
 from deeprl.agents.estimator import Estimator
 from deeprl.agents.regularizers import Bonus, behavior_penalty
 from deeprl.agents.weightings import Emphasis, EmphasisSettings, Interest, WeightingSettings, ratio
@@ -34,7 +34,7 @@ class ActorCritic(Agent):
 
     def __init__(self, config: Settings, spec: Spec) -> None:
         super().__init__(config, spec)
-        self.critic = (ActionValue if config.critic.kind == "action" else StateValue)(config.critic, spec)
+        self.critic = (action_value if config.critic.kind == "action" else StateValue)(config.critic, spec)
         make_weighting = resolve(config.weighting.target, "algo.weighting.target")
         weighting: Interest = make_weighting(config, spec, lambda obs: self.actor(obs))
         # The released recipe trains the emphasis under every weighting. Through the joint clip on the
@@ -48,17 +48,18 @@ class ActorCritic(Agent):
     def update(self, batches: Sequence[Batch]) -> Samples:
         config, critic, emphasis, samples = self.config, self.critic, self.emphasis_critic, {}
         for batch in batches:
-            ends = batch.last if config.time_limit_is_terminal else batch.terminated
-            discount = self.spec.discount * (1 - ends)
+            ahead = batch.multistep(config.critic.n_step, self.spec.discount)
+            ends = ahead.last if config.time_limit_is_terminal else ahead.terminated
+            discount = self.spec.discount**ahead.steps * (1 - ends)
             pi = self.actor(batch.obs)
             with torch.no_grad():
-                rho = ratio(pi.widened(config.weighting.width), batch)
+                rho = ratio(pi.widened(config.weighting.width), batch, config.weighting.min_ess)
 
             # The value critic: δ = R + γ E_π q(S′, ·) − q(S, A), or ρδ for a critic of v.
             if isinstance(critic, ActionValue):
                 with torch.no_grad():
-                    next_action = policy_action(self.actor(batch.next_obs), batch.next_noise)
-                loss, samples["loss/critic"] = critic.learn(batch, discount, next_action)
+                    next_action = policy_action(self.actor(ahead.next_obs), batch.next_noise)
+                loss, samples["loss/critic"] = critic.learn(ahead, discount, next_action)
             else:
                 clipped = rho.clamp(max=config.critic.max_rho)
                 loss, samples["loss/critic"] = critic.learn(batch, discount, clipped)
@@ -86,9 +87,9 @@ class ActorCritic(Agent):
         else:
             error = critic.td_error(batch, discount, critic(batch.obs))
             gain = rho.clamp(max=config.critic.max_actor_rho) * error * pi.log_prob(batch.action)
-        objective = self.bonus.add_to(weight * gain, pi)
+        objective = self.bonus.objective(gain, weight, pi, self.actor_optimizer.lr)
         self.actor_optimizer.minimize(-sum_over_runs(objective))
-        return samples | {"loss/actor": objective, "rho": rho}
+        return samples | self.bonus.samples() | {"loss/actor": objective, "rho": rho}
 
     def value(self, obs: Tensor) -> Tensor:
         if isinstance(self.critic, StateValue):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from deeprl import settings
 from deeprl.errors import UserError
-from deeprl.nn.actor import Actor, Policy
+from deeprl.nn.actor import Actor, Policy, obey_mask
 from deeprl.nn.optim import Optimizer
 from deeprl.nn.replay import Batch
 from deeprl.nn.scaler import Scaler
@@ -31,13 +31,14 @@ class Agent(nn.Module):
     defaults: ClassVar[str] = "base/neural"  # the file in conf/algo/ that gives the other settings
     action_types: ClassVar[tuple[str, ...]] = ("discrete", "box")
     env_kinds: ClassVar[tuple[str, ...]] = ("gym", "problem", "continuous_problem", "log")
-    explores: ClassVar[bool] = False  # whether it acts online by default, also on the named tasks
 
     def __init__(self, config: Any, spec: Spec) -> None:
         super().__init__()
         self.config, self.spec = config, spec
-        self.scaler = Scaler(spec, config.standardize)
+        self.scaler = Scaler(spec, config.standardize, config.scale_by_return)
         self.actor = self.make_actor()
+        if spec.masked:
+            self.actor.register_forward_hook(obey_mask)
         self.actor_optimizer = Optimizer(self.actor, config.actor)
 
     def make_actor(self) -> nn.Module:
@@ -48,7 +49,8 @@ class Agent(nn.Module):
         """Learn from the batches, and return (runs, ...) tensors to log.
 
         A name that starts with `loss/` holds errors, and logs half their mean square; but `loss/actor`
-        holds the actor's objective. Any other logs its mean, maximum and effective sample size.
+        holds the actor's objective. One under `policy/` logs its mean. Any other logs its mean, maximum and
+        effective sample size.
         """
         raise NotImplementedError
 

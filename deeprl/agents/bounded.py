@@ -17,7 +17,6 @@ class BoundedActorCritic(Agent):
     """The actor's logits are the preferences P(i, ·). V learns from the moves that are now greedy."""
 
     defaults, action_types, env_kinds = "deep_bounded_ac", ("discrete",), ("gym", "problem")
-    explores = True
 
     def __init__(self, config: settings.Neural, spec: Spec) -> None:
         super().__init__(config, spec)

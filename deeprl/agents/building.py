@@ -49,7 +49,17 @@ def make_spec(
         encoder = ConvEncoder if codec.is_image and algo.actor.columns is None else "flatten"
     image = codec.is_image and encoder != "flatten"
     tensors = {name: torch.tensor(array, dtype=torch.float32) for name, array in (features or {}).items()}
-    return Spec(codec.shape, codec.actions, codec.discrete, discount, seeds, image, encoder, **tensors)
+    return Spec(
+        codec.shape,
+        codec.actions,
+        codec.discrete,
+        discount,
+        seeds,
+        image,
+        encoder,
+        **tensors,
+        masked=codec.masked,
+    )
 
 
 def make_agent(algo: settings.Neural, spec: Spec, device: str = "cpu") -> Agent:

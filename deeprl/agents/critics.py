@@ -9,7 +9,9 @@ from torch import Tensor
 from deeprl import rules, settings
 from deeprl.agents.estimator import Estimator
 from deeprl.nn.distributions import Categorical, Distribution
+from deeprl.nn.optim import sum_over_runs
 from deeprl.nn.replay import Batch
+from deeprl.nn.scaler import LARGEST_RETURN
 from deeprl.nn.spec import Spec, per_run
 
 
@@ -29,14 +31,14 @@ class ActionValue(Estimator):
     offset: Tensor
     leak: Tensor
 
-    def __init__(self, config: settings.Critic, spec: Spec) -> None:
+    def __init__(self, config: settings.Critic, spec: Spec, bins: int = 1) -> None:
         sees_action, copies = bool(config.hidden) and not spec.discrete, 1 + config.twin
         if sees_action:
             extra = {"extra_inputs": spec.actions, "extra_parameters": 2 * spec.actions * config.quadratic}
-            super().__init__(config, spec, 1, "critic", copies=copies, **extra)
+            super().__init__(config, spec, bins, "critic", copies=copies, **extra)
         else:
             outputs = spec.actions if spec.discrete else 1 + 2 * spec.actions
-            super().__init__(config, spec, outputs, "critic", copies=copies)
+            super().__init__(config, spec, outputs * bins, "critic", copies=copies)
         self.spec, self.sees_action, self.copies, self.quadratic = spec, sees_action, copies, config.quadratic
         self.pessimism = per_run(config.pessimism, spec.runs)
         self.register_buffer("offset", torch.zeros(spec.runs, 1, 1))
@@ -78,17 +80,22 @@ class ActionValue(Estimator):
         """E_π q(s, ·) less the offset, summed over discrete actions and sampled for continuous ones."""
         return self.each(obs, policy_action(pi, noise)).mean(1)
 
-    def learn(self, batch: Batch, discount: Tensor, next_action: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and the TD errors."""
+    def _pessimistic(self, q: Tensor) -> Tensor:
+        """One value from the twins'. A pessimism of 1 takes the lower, and more goes below it."""
+        if self.copies == 1:
+            return q
+        return torch.lerp(self._by_copy(q).mean(1), self._by_copy(q).amin(1), self.pessimism)
+
+    def learn(
+        self, batch: Batch, discount: Tensor, next_action: Tensor, bonus: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The loss, and the TD errors. A `bonus`, such as SAC's entropy, is added to the next value."""
         q, *h = self._heads(self.network, batch.obs, batch.action)
         next_q = self._heads(self.bootstrap, batch.next_obs, next_action)[0]
         with torch.no_grad():
-            lowest = next_q
-            if self.copies > 1:  # a pessimism of 1 takes the lower twin, and more goes below it
-                twins = self._by_copy(next_q)
-                lowest = torch.lerp(twins.mean(1), twins.amin(1), self.pessimism)
+            next_value = self._pessimistic(next_q) + (self.offset if bonus is None else self.offset + bonus)
             error = rules.td_error(
-                batch.reward[:, None], discount[:, None], (lowest + self.offset)[:, None],
+                batch.reward[:, None], discount[:, None], next_value[:, None],
                 self._by_copy(q) + self.offset[:, None],
             )  # fmt: skip
             if self.centering is not None:
@@ -106,6 +113,53 @@ class ActionValue(Estimator):
         total, weight = self.leak.lerp_(torch.cat([sample, torch.ones_like(sample)], -1), 0.01).split(1, -1)
         leak = total / weight
         self.offset.addcmul_(error.mean((1, 2))[:, None], rate * (1 - self.spec.discount) / leak.square())
+
+
+class CategoricalValue(ActionValue):
+    """q(s, a) as the mean of a softmax over `bins` evenly spaced values.
+
+    It learns by cross-entropy to a narrow normal around the TD target (Imani and White, 2018), so the size
+    of its steps does not depend on the size of its errors.
+    """
+
+    support: Tensor
+
+    def __init__(self, config: settings.Critic, spec: Spec) -> None:
+        super().__init__(config, spec, config.bins)
+        self.bins, self.limit = config.bins, 1.25 * LARGEST_RETURN
+        self.register_buffer("support", torch.linspace(-self.limit, self.limit, self.bins), persistent=False)
+        self.sharpness = -0.5 / (0.75 * 2 * self.limit / (self.bins - 1)) ** 2  # a deviation of 0.75 bins
+
+    def _logits(self, network: Any, obs: Tensor, action: Tensor) -> Tensor:
+        """(runs · copies, batch, actions or 1, bins)."""
+        return network(obs, action if self.sees_action else None).unflatten(-1, (-1, self.bins))
+
+    def _mean(self, logits: Tensor) -> Tensor:
+        return (logits.softmax(-1) * self.support).sum(-1)
+
+    def _heads(self, network: Any, obs: Tensor, action: Tensor) -> list[Tensor]:
+        q = self._mean(self._logits(network, obs, action))
+        return [q if self.sees_action else (q * network.copied(self._basis(action))).sum(-1, keepdim=True)]
+
+    def learn(
+        self, batch: Batch, discount: Tensor, next_action: Tensor, bonus: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        logits = self._logits(self.network, batch.obs, batch.action)
+        if not self.sees_action:
+            taken = self.network.copied(batch.action).long()[..., None].expand(-1, -1, 1, self.bins)
+            logits = logits.gather(2, taken)
+        logits = self._by_copy(logits.squeeze(2))
+        with torch.no_grad():
+            next_value = self._pessimistic(self._heads(self.bootstrap, batch.next_obs, next_action)[0])
+            target = batch.reward + discount * (next_value if bonus is None else next_value + bonus)
+            gap = target.clamp(-self.limit, self.limit) - self.support
+            wanted, probs = (self.sharpness * gap.square()).softmax(-1)[:, None], logits.softmax(-1)
+            error = target[:, None] - (probs * self.support).sum(-1, keepdim=True)
+        return sum_over_runs(((probs - wanted) * logits).flatten(0, 1)), error
+
+
+def action_value(config: settings.Critic, spec: Spec) -> ActionValue:
+    return (CategoricalValue if config.bins else ActionValue)(config, spec)
 
 
 class StateValue(Estimator):

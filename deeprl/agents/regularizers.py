@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from deeprl import settings
 from deeprl.agents.critics import ActionValue
@@ -13,25 +13,61 @@ from deeprl.nn.replay import Batch
 from deeprl.nn.spec import Spec, per_run
 
 TRUSTED_GAP = 0.2  # g₀, in units of the scaled rewards
+MASK_WEIGHT = 0.01
 
 
-class Bonus:
-    """Entropy, less a penalty on the squared logits that keeps tanh and softmax from saturating."""
+class Bonus(nn.Module):
+    """Entropy, less a penalty on the squared logits that keeps tanh and softmax from saturating.
+
+    With an `entropy_lr`, the entropy's weight, the temperature, is tuned until the entropy meets a target.
+    Under an action mask, it also teaches the logits to do without the mask, for callers who have none.
+    """
+
+    temperature: Tensor
 
     def __init__(self, config: settings.Actor, spec: Spec) -> None:
-        self.entropy, self.saturation = (
-            per_run(value, spec.runs) if np.any(value) else None
-            for value in (config.entropy, config.saturation)
-        )
+        super().__init__()
+        self.has_entropy, self.tunes = np.any(config.entropy), np.any(config.entropy_lr)
+        self.register_buffer("temperature", per_run(config.entropy, spec.runs), persistent=bool(self.tunes))
+        self.saturation = per_run(config.saturation, spec.runs) if np.any(config.saturation) else None
+        self.rate, self.columns = per_run(config.entropy_lr, spec.runs), spec.action_columns
+        self.target = per_run(config.target_share if spec.discrete else config.target_entropy, spec.runs)
+        self.final = per_run(config.final_entropy, spec.runs) / per_run(config.lr, spec.runs)
+        self.full = per_run(config.lr, spec.runs)
 
-    def add_to(self, objective: Tensor, pi: Distribution) -> Tensor:
-        if self.entropy is not None:
-            objective = torch.addcmul(objective, self.entropy, pi.entropy())
+    def _tune(self, pi: Distribution, entropy: Tensor, weight: Tensor, lr: Tensor) -> None:
+        """Move the temperature's logarithm by the entropy's shortfall in each action dimension."""
+        target = self.target + self.final * (self.full - lr)
+        if isinstance(pi, Categorical):
+            choices = math.log(pi.logits.shape[-1]) if pi.mask is None else pi.mask.sum(-1, True).log()
+            target = target * choices
+        shortfall = (weight * (target - entropy / self.columns)).mean(1, keepdim=True)
+        self.temperature.mul_((self.rate * shortfall.clamp(-1, 1)).exp()).clamp_(1e-8, 100)
+
+    def objective(self, gain: Tensor, weight: Tensor, pi: Distribution, lr: Tensor) -> Tensor:
+        """weight · gain, with the bonus. Call it once an update.
+
+        A tuned entropy is weighted too, so that the weight changes which states count, and not their optimum.
+        """
+        objective = weight * gain
+        if self.tunes:
+            entropy = pi.entropy()
+            self.entropy = entropy.detach()
+            self._tune(pi, self.entropy, weight, lr)
+            objective = torch.addcmul(objective, weight * self.temperature, entropy)
+        elif self.has_entropy:
+            objective = torch.addcmul(objective, self.temperature, pi.entropy())
         if self.saturation is not None and pi.logits is not None:
-            objective = torch.addcmul(
-                objective, self.saturation, pi.logits.square().sum(-1, keepdim=True), value=-1
-            )
+            squares = pi.logits.square().sum(-1, keepdim=True)
+            objective = torch.addcmul(objective, self.saturation, squares, value=-1)
+        if isinstance(pi, Categorical) and pi.mask is not None:
+            allowed = pi.masked_logits.logsumexp(-1, True) - pi.logits.logsumexp(-1, True)
+            objective = torch.add(objective, allowed, alpha=MASK_WEIGHT)
         return objective
+
+    def samples(self) -> dict[str, Tensor]:
+        """What there is to log."""
+        return {"policy/temperature": self.temperature, "policy/entropy": self.entropy} if self.tunes else {}
 
 
 def behavior_model(outputs: Tensor, discrete: bool) -> Distribution:

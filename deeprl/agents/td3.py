@@ -9,7 +9,7 @@ from torch.special import ndtri
 
 from deeprl import settings
 from deeprl.agents.base import Agent, Samples
-from deeprl.agents.critics import ActionValue
+from deeprl.agents.critics import action_value
 from deeprl.agents.regularizers import Bonus, behavior_penalty
 from deeprl.errors import UserError
 from deeprl.nn.optim import sum_over_runs
@@ -31,7 +31,7 @@ class TD3(Agent):
         super().__init__(config, spec)
         if config.critic.kind != "action":
             raise UserError(f"algo={config.name} cannot use algo.critic.kind={config.critic.kind}")
-        self.critic, self.bonus = ActionValue(config.critic, spec), Bonus(config.actor, spec)
+        self.critic, self.bonus = action_value(config.critic, spec), Bonus(config.actor, spec)
         # The critic's target moves with each batch, and the actor's as far in its one move.
         rate = 1 - (1 - np.array(config.critic.target_rate)) ** (config.replayed_batches + config.fresh_batch)
         self.target_actor = Target(self.actor, rate.tolist())
@@ -39,17 +39,19 @@ class TD3(Agent):
     def update(self, batches: Sequence[Batch]) -> Samples:
         config, critic = self.config, self.critic
         for batch in batches:
+            batch = batch.multistep(config.critic.n_step, self.spec.discount)
             with torch.no_grad():
                 smoothing = config.target_std * ndtri(batch.next_noise.clamp(min=1e-7))
                 smoothing = smoothing.clamp(-config.target_clip, config.target_clip)
                 next_action = (self.target_actor(batch.next_obs).greedy() + smoothing).clamp(-1, 1)
-            loss, error = critic.learn(batch, self.spec.discount * (1 - batch.terminated), next_action)
+            discount = self.spec.discount**batch.steps * (1 - batch.terminated)
+            loss, error = critic.learn(batch, discount, next_action)
             critic.minimize(loss)
 
         pi = self.actor(batch.obs)
         gain = critic.each(batch.obs, pi.greedy())[:, 0] + critic.offset
         gain = gain - behavior_penalty(pi, batch, critic, config.actor.trust)
-        objective = self.bonus.add_to(batch.interest * gain, pi)
+        objective = self.bonus.objective(gain, batch.interest, pi, self.actor_optimizer.lr)
         self.actor_optimizer.minimize(-sum_over_runs(objective))
         self.target_actor.update()
         return {"loss/critic": error, "loss/actor": objective}

@@ -12,6 +12,7 @@ from deeprl.agents.base import Agent, Samples
 from deeprl.errors import UserError
 from deeprl.nn import state
 from deeprl.nn.capture import NoReadsOnHost, captured
+from deeprl.nn.layers import MLP
 from deeprl.nn.numerics import denormals
 from deeprl.nn.optim import step_size
 from deeprl.nn.replay import Replay
@@ -34,7 +35,10 @@ def _python_state(agent: Agent) -> dict[str, object]:
 
 
 class Updater:
-    """Update number u samples the first `visible(u)` rows. Its inputs depend only on the seed and u."""
+    """Update number u samples from the first `visible(u)` rows. Its inputs depend only on the seed and u.
+
+    With `recency`, a row's chance rises linearly with its number.
+    """
 
     def __init__(
         self, agent: Agent, replay: Replay, updates: int, visible: Callable[[int], int], threads: int = 1
@@ -48,6 +52,9 @@ class Updater:
         self.periodic = [m for m in agent.modules() if isinstance(m, Target) and m.every > 1]
         # A user's own class may keep state in Python, which capturing would freeze.
         self.captures = self.built_in if config.capture is None else config.capture
+        for module in agent.modules():
+            if isinstance(module, MLP) and self.built_in:
+                module.fuse()
         self.captured: Callable[..., Samples] | None = None
         self._block, self._inputs = -1, list[tuple[Tensor, ...]]()
 
@@ -60,12 +67,15 @@ class Updater:
     def _draw(self, block: int) -> list[tuple[Tensor, ...]]:
         numbers, config = range(block * BLOCK, (block + 1) * BLOCK), self.agent.config
         visible = np.array([self.visible(u) for u in numbers])[:, None]
+        oldest = np.maximum(visible - (config.replay_size or visible), 0)
+        count = visible - oldest - (config.critic.n_step - 1) * self.replay.stride  # whose n steps are known
         replayed = config.batch_size * config.replayed_batches
         index: np.ndarray = np.empty((BLOCK, len(self.seeds), sum(self.sizes)), np.int64)
         noise = np.empty((BLOCK, 2, *index.shape[1:], self.agent.spec.action_columns), np.float32)
         for run, seed in enumerate(self.seeds):
             rng = seeding.generator(seed, "update", block)
-            index[:, run, :replayed] = rng.random((BLOCK, replayed)) * visible
+            place = rng.random((BLOCK, replayed))
+            index[:, run, :replayed] = oldest + (np.sqrt(place) if config.recency else place) * count
             noise[:, :, run] = rng.random((BLOCK, 2, *noise.shape[3:]), np.float32)
         if config.fresh_batch:
             index[:, :, replayed:] = (visible + np.arange(-self.replay.stride, 0))[:, None]

@@ -15,6 +15,7 @@ from deeprl.nn.replay import Batch
 from deeprl.nn.spec import Spec, per_run
 
 MAX_LOG_RHO = 15.0  # keeps float32 finite where the behaviour policy has next to no density
+ROOTS = 8  # the most that `ratio` takes
 
 
 class WeightingSettings(settings.Base):
@@ -24,6 +25,7 @@ class WeightingSettings(settings.Base):
     discount: settings.Fraction | None = None
     width: settings.Positive | None = None
     normalize: bool = False
+    min_ess: settings.Fraction = 0.0
     lam: settings.FractionGrid = 1.0
     window: settings.Count = 16
 
@@ -33,9 +35,20 @@ class EmphasisSettings(settings.Estimator, kw_only=True):
     every_batch: bool
 
 
-def ratio(pi: Distribution, batch: Batch) -> Tensor:
-    """ρ = π(A | S) / μ(A | S)."""
-    return (pi.log_prob(batch.action) - batch.log_mu).clamp(max=MAX_LOG_RHO).exp()
+def ratio(pi: Distribution, batch: Batch, min_ess: float = 0.0) -> Tensor:
+    """ρ = π(A | S) / μ(A | S).
+
+    With many action dimensions, one row can hold nearly all of a batch's ρ. So if the effective sample size,
+    as a share of the batch, is below `min_ess`, this takes the square root of ρ until it no longer is. That
+    is the ratio of a policy between π and μ; at μ itself, the emphasis is flat.
+    """
+    log_rho = (pi.log_prob(batch.action) - batch.log_mu).clamp(max=MAX_LOG_RHO)
+    if min_ess:
+        powers = 0.5 ** torch.arange(ROOTS, device=log_rho.device)
+        shares = (powers[:, None] * log_rho.mT).softmax(-1)
+        too_few = shares.square().sum(-1, keepdim=True) * log_rho.shape[1] * min_ess > 1
+        log_rho = log_rho * 0.5 ** too_few.sum(1, keepdim=True)
+    return log_rho.exp()
 
 
 class Interest(nn.Module):
@@ -76,7 +89,7 @@ class FollowOn(Interest):
     def _rebuilt(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """M and ρ of the step before each row."""
         past = batch.history(self.config.window)
-        rho = ratio(self.actor(past.obs).widened(self.config.width), past)
+        rho = ratio(self.actor(past.obs).widened(self.config.width), past, self.config.min_ess)
         if self.config.normalize:
             rho = rho / rho.mean(1, keepdim=True).clamp(min=1e-30)
         trace = last_rho = torch.zeros_like(batch.interest)

@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import yaml
 
 from deeprl import settings
 from deeprl.config.compose import CONF, choices
+from deeprl.config.conversion import value_at
 from deeprl.errors import UserError
 from deeprl.settings import Job
 
@@ -32,21 +34,40 @@ def _check_pair(job: Job) -> None:
     )
 
 
-def _choose_behavior(job: Job, algo: settings.Neural) -> None:
-    """Random actions never find the rewards of many tasks, so the actor explores any that has no config."""
-    if job.behavior.name == "default" and job.env.kind == "gym":
-        job.behavior.name = "online" if job.env.name == "Gym" or algo.agent.explores else "uniform"
+def fit_length(job: Job, keep_warmup: bool = True) -> None:
+    """Fill in what follows from the number of steps.
 
-
-def _choose_warmup(job: Job, algo: settings.Neural, given: Collection[str]) -> None:
-    """At most half of the steps, unless a longer one was asked for and leaves time for an update."""
-    if "algo.warmup" not in given or algo.warmup + algo.steps_per_update > job.steps:
+    The warm-up is at most half of them, unless it is to be kept and leaves time for an update.
+    """
+    job.log.every = job.log.every or max(1, job.steps // job.log.points)
+    if not isinstance(algo := job.algo, settings.Neural):
+        return
+    if not keep_warmup or algo.warmup + algo.steps_per_update > job.steps:
         algo.warmup = min(algo.warmup, max(job.steps // 2 // algo.envs, 1) * algo.envs)
     if algo.warmup + algo.steps_per_update > job.steps:
         raise UserError(
             f"steps={job.steps} leaves no time for an update, after a warm-up of {algo.warmup} and "
             f"algo.steps_per_update={algo.steps_per_update:g}: raise steps"
         )
+
+
+def _in_conflict(job: Job, algo: settings.Neural) -> Iterator[tuple[str, Any, str]]:
+    """Keys that other settings rule out, each with the value that switches it off, and what it needs."""
+    critic = algo.critic
+    if job.env.kind == "log" or not algo.standardize:
+        yield "algo.scale_by_return", False, "a simulator and algo.standardize=true"
+    plain = critic.kind == "action" and critic.rule == "semi_gradient" and not critic.quadratic
+    if not (plain and critic.hidden and algo.scale_by_return) or np.any(critic.centering):
+        yield "algo.critic.bins", 0, (
+            "algo.scale_by_return=true, and a semi-gradient critic of actions that has hidden layers, and "
+            "neither a quadratic term nor centering"
+        )  # fmt: skip
+    if job.behavior.name != "online" or critic.kind == "state" or algo.fresh_batch:
+        yield "algo.critic.n_step", 1, "behavior=online, a critic of actions, and no fresh batch"
+    if not algo.actor.truncated:
+        yield "algo.actor.squashed", False, "algo.actor.truncated=true"
+    if not np.all(algo.actor.entropy):
+        yield "algo.actor.entropy_lr", 0.0, "an algo.actor.entropy above 0 to start from"
 
 
 def _without_effect(job: Job, algo: settings.Neural) -> Iterator[tuple[str, str]]:
@@ -66,7 +87,14 @@ def _without_effect(job: Job, algo: settings.Neural) -> Iterator[tuple[str, str]
         yield "algo.encoder", "network=linear"
     if not algo.critic.twin:
         yield "algo.critic.pessimism", "algo.critic.twin=false"
-    if job.env.kind != "log":
+    if not np.any(algo.actor.entropy_lr):
+        for key in ("target_entropy", "target_share"):
+            yield f"algo.actor.{key}", "algo.actor.entropy_lr=0"
+    if job.behavior.name != "online":
+        yield "behavior.hold", f"behavior={job.behavior.name}"
+    if job.env.kind == "log":
+        yield "algo.replay_size", "env=Log, all of whose rows are used"
+    else:
         yield "algo.actor.trust", f"env={job.env.name}, which is not a log"
     if job.behavior.name in ("default", "uniform"):
         yield from ((f"behavior.{key}", f"behavior={job.behavior.name}") for key in ("std", "epsilon"))
@@ -75,14 +103,20 @@ def _without_effect(job: Job, algo: settings.Neural) -> Iterator[tuple[str, str]
 def _check_neural(job: Job, algo: settings.Neural, given: Collection[str]) -> None:
     if job.device == "cuda" and version("torch").endswith("+cpu"):
         raise UserError("device=cuda needs a GPU and a CUDA build of PyTorch; this is the CPU build")
-    _choose_behavior(job, algo)
-    _choose_warmup(job, algo, given)
     for key, cause in _without_effect(job, algo):
         if key in given:
             raise UserError(f"{key} has no effect with {cause}: leave one of them out")
     for name, network in algo.networks().items():
         if name in LINEAR_PARTS.get(job.network, ()):
             network.hidden, network.encoder = (), "flatten"
+    for key, off, needs in _in_conflict(job, algo):
+        if key in given and value_at(job, key) != off:
+            raise UserError(f"{key} needs {needs}")
+        owner, _, name = key.rpartition(".")
+        setattr(value_at(job, owner), name, off)
+    job.grid = tuple(key for key in job.grid if isinstance(value_at(job, key), list))
+    if 0 < algo.critic.bins < 11:
+        raise UserError("algo.critic.bins must be at least 11, or 0 for a squared loss")
     if algo.fresh_batch and (algo.steps_per_update != algo.envs or algo.warmup % algo.envs):
         raise UserError(
             "algo.fresh_batch needs algo.steps_per_update = algo.envs, and algo.warmup a multiple of it"
@@ -110,7 +144,17 @@ def complete(job: Job, given: Collection[str], recipe: str) -> Job:
         raise UserError(f"recipe={recipe} is unknown; choose from {', '.join(choices('recipe'))}")
     if recipe != job.recipe:
         raise UserError(f"recipe={recipe} changes nothing in algo={job.algo.name}: leave recipe out")
-    job.log.every = job.log.every or max(1, job.steps // job.log.points)
+    if not isinstance(job.algo, settings.Neural):
+        job.env.action_mask, job.behavior.name = (
+            False,
+            job.behavior.name if "behavior" in given else "default",
+        )
+    elif job.behavior.name == "default" and job.env.kind == "gym":
+        job.behavior.name = "online"
+    if job.steps:
+        fit_length(job, "algo.warmup" in given)
+    elif not isinstance(job.algo, settings.Neural):
+        raise UserError(f"algo={job.algo.name} needs a number of steps")
     if isinstance(job.algo, settings.Neural):
         _check_neural(job, job.algo, given)
     elif job.behavior.name != "default" or any(key.startswith("behavior.") for key in given):

@@ -140,6 +140,11 @@ def search_path(folders: Sequence[Path]) -> list[str]:
     return [f"{SEARCH_PATH}=[{listed}]"] * bool(folders)
 
 
+def without_default_behavior(overrides: Sequence[str]) -> list[str]:
+    """`behavior=default` would override the task's own choice, which is what it means."""
+    return [override for override in overrides if override != "behavior=default"]
+
+
 def appendable(override: str) -> str:
     return f"++{override}" if override.startswith(OPEN_ENDED) else override
 

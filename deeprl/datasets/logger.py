@@ -6,7 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from deeprl.envs.behaviors import Behavior
-from deeprl.envs.collector import Collector
+from deeprl.envs.collector import collector as make_collector
 from deeprl.envs.task import Task
 from deeprl.errors import UserError
 from deeprl.memory import require_memory
@@ -15,9 +15,11 @@ BLOCK = 1000
 
 
 def logged(task: Task, behavior: Behavior, seed: int, steps: int) -> dict[str, np.ndarray]:
+    if task.codec.compound:
+        raise UserError(f"a log holds Discrete actions or a Box of floats, not {task.codec.action_space}")
     # Rows are written one environment after another, so each should cover many episodes.
-    envs = int(np.clip(steps // (5 * (task.time_limit or BLOCK)), 1, 10))
-    collector, codec, length, blocks = Collector(task, [seed], envs), task.codec, -(-steps // envs), []
+    envs = task.envs or int(np.clip(steps // (5 * (task.time_limit or BLOCK)), 1, 10))
+    collector, codec, length, blocks = make_collector(task, [seed], envs), task.codec, -(-steps // envs), []
     with closing(collector.simulators), threadpool_limits(1):
         require_memory(20 * collector.layout.width * steps, f"{steps:,} steps")
         for start in range(0, length, BLOCK):

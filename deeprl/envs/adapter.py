@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
 from deeprl.seeding import OwnRandomness
 
@@ -48,13 +49,22 @@ class Adapter:
         make: makes the environment.
         encode: checks an observation against its space, and converts it for the learner.
         generators: the process-wide generators that the environment draws from.
+        masked: the codec that appends action masks to observations, if there are any.
+        owned: whether closing this closes the environment.
     """
 
     def __init__(
-        self, make: Callable[[], gym.Env], encode: Callable[[Any], Any], generators: tuple[str, ...]
+        self,
+        make: Callable[[], gym.Env],
+        encode: Callable[[Any], Any],
+        generators: tuple[str, ...],
+        masked: Codec | None = None,
+        owned: bool = True,
     ) -> None:
+        self.masked, self.owned, self.info = masked, owned, dict[str, Any]()
         self.make, self.encode, self.generators = make, encode, generators
         self.env: Any = None
+        self.success = np.nan  # what the last episode to end reported
         self.randomness: AbstractContextManager = nullcontext()
 
     def reset(self, seed: int | None = None) -> Any:
@@ -64,7 +74,8 @@ class Adapter:
             with self.randomness:
                 if self.env is None:
                     self.env = self.make()
-                return self.encode(checked_reset(self.env.reset(seed=seed))[0])
+                obs, self.info = checked_reset(self.env.reset(seed=seed))
+                return self.masked.with_mask(self.encode(obs), self.info) if self.masked else self.encode(obs)
         except OSError as error:  # commands give our own failed I/O no traceback
             raise RuntimeError(f"the environment's reset failed: {error}") from error
 
@@ -80,7 +91,7 @@ class Adapter:
             raise RuntimeError(f"the environment's step failed: {error}") from error
         if type(result) is not tuple or len(result) != 5:
             result = checked_step(result)
-        obs, reward, terminated, truncated, _ = result
+        obs, reward, terminated, truncated, self.info = result
         if type(reward) is not float:
             reward = (
                 float(reward)
@@ -92,8 +103,13 @@ class Adapter:
                 bool(_number(terminated, "terminated")),
                 bool(_number(truncated, "truncated")),
             )
-        return self.encode(obs), reward, terminated, truncated
+        if (terminated or truncated) and "is_success" in (self.info or ()):
+            self.success = _number(self.info["is_success"], 'info["is_success"]')
+        obs = self.encode(obs)
+        if self.masked:
+            obs = self.masked.with_mask(obs, self.info, terminated or truncated)
+        return obs, reward, terminated, truncated
 
     def close(self) -> None:
-        if self.env is not None:
+        if self.env is not None and self.owned:
             self.env.close()

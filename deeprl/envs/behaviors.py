@@ -11,6 +11,7 @@ from deeprl.seeding import generator
 
 # (runs, envs, size) raw observations and (runs, envs, columns) noise to actions and log-probabilities.
 Behavior = Callable[[ndarray, ndarray], tuple[ndarray, ndarray]]
+LONGEST_HOLD = 50
 
 
 def noise(seeds: Sequence[int], purpose: str, block: int, steps: int, *shape: int) -> ndarray:
@@ -19,10 +20,17 @@ def noise(seeds: Sequence[int], purpose: str, block: int, steps: int, *shape: in
 
 
 def uniform(task: Task) -> Behavior:
-    count, discrete = task.codec.actions, task.codec.discrete
-    log_prob = -math.log(count) if discrete else -count * math.log(2)
+    codec = task.codec
 
     def act(obs: ndarray, u: ndarray) -> tuple[ndarray, ndarray]:
-        return task.codec.uniform(u), np.full((*u.shape[:-1], 1), log_prob, np.float32)
+        log_prob = -np.log(codec.choices(obs)) if codec.discrete else -codec.actions * math.log(2)
+        return codec.uniform(u, obs), np.full((*u.shape[:-1], 1), log_prob, np.float32)
 
     return act
+
+
+def held_noise(seeds: Sequence[int], block: int, steps: int, envs: int, columns: int) -> ndarray:
+    """As `noise`, but each environment keeps a value for 1 to `LONGEST_HOLD` steps."""
+    values = noise(seeds, "held", block, steps, envs, columns)
+    ends = (noise(seeds, "holds", block, steps, envs, 1) * LONGEST_HOLD + 1).astype(int).cumsum(0)
+    return np.take_along_axis(values, (ends[:, None] <= np.arange(steps)[:, None, None, None]).sum(0), 0)

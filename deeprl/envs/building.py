@@ -60,9 +60,15 @@ def gym_factory(env: settings.Env, **extra: Any) -> "Factory":
     if is_placeholder(env.id):
         resolve(env.id, "the environment")
 
-    def make() -> gym.Env:
+    def make() -> Any:
         if callable(env.id):
             made = env.id(**env.kwargs)
+            if isinstance(made, gym.vector.VectorEnv):
+                if env.max_episode_steps:
+                    raise UserError(
+                        "env.max_episode_steps cannot limit a vector environment: give it a limit"
+                    )
+                return made
             if not isinstance(made, gym.Env):
                 raise UserError(f"the environment factory returned {made!r}, not a gymnasium.Env; {SHIMMY}")
             return gym.wrappers.TimeLimit(made, env.max_episode_steps) if env.max_episode_steps else made
@@ -86,7 +92,8 @@ def task(env: settings.Env) -> "Task":
     if env.kind in ("gym", "log"):
         stock = isinstance(env.id, str) and not env.kwargs
         fast = env.id if stock and env.fast and env.id in FAST else None
-        built = Task(gym_factory(env), 0.0, interest(env), None, fast, env.seed_bits, stock)
+        facts = (env.seed_bits, stock, env.action_mask, env.single)
+        built = Task(gym_factory(env), 0.0, interest(env), None, None if env.single else fast, *facts)
         built.discount = default_discount(built.time_limit) if env.discount is None else env.discount
         return built
 
@@ -106,7 +113,9 @@ def for_evaluation(env: settings.Env) -> settings.Env:
     if env.eval_id is None and not env.eval_kwargs:
         return env
     kwargs = env.eval_kwargs if env.eval_id else env.kwargs | env.eval_kwargs
-    return msgspec.structs.replace(env, id=env.eval_id or env.id, kwargs=kwargs, eval_id=None, eval_kwargs={})
+    return msgspec.structs.replace(
+        env, id=env.eval_id or env.id, kwargs=kwargs, eval_id=None, eval_kwargs={}, single=False
+    )
 
 
 def evaluation_task(env: settings.Env, training: "Task") -> "Task":

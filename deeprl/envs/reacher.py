@@ -120,6 +120,7 @@ class Reachers:
         self.generators: dict[int, np.random.Generator] = {}
         self.states, self.age = np.zeros((count, 8)), np.zeros(count, int)
         self.obs = np.zeros((count, self.codec.observations), np.float32)
+        self.success = np.full(count, np.nan)
 
     def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> None:
         data = self.env.data

@@ -26,7 +26,9 @@ def sampler(distribution: Callable[[Tensor], Distribution]) -> Behavior:
     return act
 
 
-def gaussian(task: Task, mean: float | Sequence[float], std: float) -> Behavior:
+def gaussian(task: Task, mean: float | Sequence[float], std: float | None) -> Behavior:
+    if std is None:
+        raise UserError("behavior=gaussian needs a behavior.std")
     if task.codec.discrete:
         raise UserError("behavior=gaussian needs continuous actions: use uniform, saved or online")
     if np.size(mean) not in (1, task.codec.actions) or not (np.abs(mean) <= 1).all():
@@ -36,16 +38,26 @@ def gaussian(task: Task, mean: float | Sequence[float], std: float) -> Behavior:
 
 
 def around(policy: Policy, codec: Codec, config: settings.Behavior) -> Behavior:
-    """The policy's greedy action with noise. A policy of one run serves every run."""
+    """The policy's greedy action with noise; or, if no noise is set, its own distribution.
+
+    A policy of one run serves every run. A diverged one's actions are replaced.
+    """
+    noise = config.epsilon if codec.discrete else config.std
 
     def distribution(obs: Tensor) -> Distribution:
-        greedy = policy(obs.view(len(policy.scaler.mean), -1, obs.shape[-1])).greedy()
-        greedy = greedy.nan_to_num(0).reshape(*obs.shape[:2], -1)
-        if codec.discrete:
-            return epsilon_greedy(greedy, codec.actions, config.epsilon)
-        return Normal(greedy, torch.tensor(config.std))
+        pi = policy(obs)
+        if isinstance(pi, Categorical):
+            pi = Categorical(pi.logits.nan_to_num(0, 0, 0), pi.mask)
+            return pi if noise is None else epsilon_greedy(pi.greedy(), codec.actions, noise, pi.mask)
+        return pi if noise is None else Normal(pi.greedy(), torch.tensor(noise))
 
-    return sampler(distribution)
+    draw, runs = sampler(distribution), len(policy.scaler.mean)
+
+    def act(obs: ndarray, u: ndarray) -> tuple[ndarray, ndarray]:
+        action, log_mu = draw(obs.reshape(runs, -1, obs.shape[-1]), u.reshape(runs, -1, u.shape[-1]))
+        return np.where(action == action, action, 0).reshape(u.shape), log_mu.reshape(*u.shape[:-1], 1)
+
+    return act
 
 
 def of_problem(task: Task) -> Behavior:

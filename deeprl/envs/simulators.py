@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from deeprl.envs.task import Task
+from deeprl.envs.vector import VectorSimulators
 
 # Faster equivalents of Gymnasium's simulators, by id. They are imported only when used.
 FAST = {f"Reacher-v{version}": "deeprl.envs.reacher:Reachers" for version in (4, 5)} | {
@@ -21,6 +22,10 @@ class Simulators(Protocol):
 
     obs: ndarray
 
+    @property
+    def success(self) -> ndarray:
+        """`info["is_success"]` at the end of each one's last episode, or NaN."""
+
     def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> None: ...
     def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]: ...
     def close(self) -> None: ...
@@ -32,14 +37,17 @@ class GymSimulators:
         self.envs = [task.adapter(task.codec.flatten) for _ in range(count)]
         self.obs = np.zeros((count, self.codec.observations), np.float32)
 
+    @property
+    def success(self) -> ndarray:
+        return np.array([env.success for env in self.envs])
+
     def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> None:
         for n, k in enumerate(which):
             self.obs[k] = self.envs[k].reset(None if seeds is None else seeds[n])
 
     def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-        own = self.codec.to_env(actions)
-        chosen, envs, obs = own.tolist() if self.codec.discrete else own, self.envs, self.obs
-        reward, (terminated, truncated) = np.zeros(len(own)), np.zeros((2, len(own)), bool)
+        chosen, envs, obs = self.codec.for_steps(actions), self.envs, self.obs
+        reward, (terminated, truncated) = np.zeros(len(envs)), np.zeros((2, len(envs)), bool)
         for k in active.nonzero()[0].tolist():
             obs[k], reward[k], terminated[k], truncated[k] = envs[k].step(chosen[k])
         return reward, terminated, truncated
@@ -50,4 +58,6 @@ class GymSimulators:
 
 
 def simulators(task: Task, count: int) -> Simulators:
+    if task.vector:
+        return VectorSimulators(task)
     return (pkgutil.resolve_name(FAST[task.fast]) if task.fast else GymSimulators)(task, count)

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from deeprl.envs.compound import MOST_COMBINATIONS, Compound, require_bounds
 from deeprl.errors import UserError
 
 
@@ -22,13 +23,18 @@ def to_json(space: spaces.Space) -> dict[str, Any]:
         }
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        sizes = {"n": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", **sizes, "dtype": space.dtype.name}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
     if isinstance(space, spaces.Dict) and all(isinstance(key, str | int) for key in space):
         return {"type": "Dict", "items": [[key, to_json(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "items": [to_json(part) for part in space]}
     raise UserError(
-        f"the observation space {space} is not supported: use Box, Discrete, or a Dict or Tuple of them "
-        "(gymnasium.wrappers.FlattenObservation converts most others)"
+        f"the space {space} is not supported: use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or "
+        "Tuple of them (gymnasium.wrappers.FlattenObservation converts most other observations)"
     )
 
 
@@ -38,6 +44,10 @@ def from_json(data: dict[str, Any]) -> spaces.Space:
         return spaces.Box(low, high, dtype=low.dtype.type)
     if data["type"] == "Discrete":
         return spaces.Discrete(data["n"], start=data["start"])
+    if data["type"] == "MultiDiscrete":
+        return spaces.MultiDiscrete(data["n"], data["dtype"], start=data["start"])
+    if data["type"] == "MultiBinary":
+        return spaces.MultiBinary(data["n"])
     if data["type"] == "Dict":
         return spaces.Dict([(key, from_json(part)) for key, part in data["items"]])
     return spaces.Tuple(map(from_json, data["items"]))
@@ -72,13 +82,18 @@ def _parts(space: Any, observation: Any) -> list[tuple[spaces.Space, Any]]:
 
 def _flattened(space: Any, observation: Any) -> ndarray:
     """As `gymnasium.spaces.flatten` gives it, but an observation of another form is refused."""
-    if isinstance(space, spaces.Box):
+    if isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):
         try:
             array = np.asarray(observation)
         except ValueError:  # a ragged list
             raise _misfit(space, observation) from None
         if array.shape != space.shape or array.dtype.kind not in "biuf":
             raise _misfit(space, observation)
+        if isinstance(space, spaces.MultiDiscrete):
+            index, sizes = (array - space.start).ravel(), space.nvec.ravel().astype(int)
+            if not ((index >= 0) & (index < sizes) & (index % 1 == 0)).all():
+                raise _misfit(space, observation)
+            return np.bincount(sizes.cumsum() - sizes + index.astype(int), minlength=sizes.sum())
         return array if array.ndim == 1 else array.ravel()
     if isinstance(space, spaces.Discrete):
         one_hot = np.zeros(space.n, np.float32)
@@ -97,31 +112,39 @@ def _numbered(space: Any, observation: Any, number: int) -> int:
 
 
 class Codec:
-    """Learners see Box actions in [−1, 1], and Discrete ones as an index from 0, in one column."""
+    """Learners see Box actions in [−1, 1], and Discrete ones as an index from 0, in one column.
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
-        to_json(observation_space)
-        self.observations = spaces.flatdim(observation_space)
-        self.shape = observation_space.shape or (self.observations,)
+    Any other action space is a `compound`. If it is `masked`, a learner's observation has `size` values of
+    the environment's, and then the action mask.
+    """
+
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Space, masked: bool = False
+    ) -> None:
+        self.observation_space, self.action_space, self.masked = observation_space, action_space, masked
+        self.to_json()  # which refuses other spaces
+        self.size, self.compound = spaces.flatdim(observation_space), None
+        self.is_array = isinstance(observation_space, spaces.Box | spaces.MultiBinary)
+        self.shape = (self.is_array and observation_space.shape) or (self.size,)
         self.discrete = isinstance(action_space, spaces.Discrete)
         if isinstance(action_space, spaces.Discrete):
             self.actions, self.start = int(action_space.n), int(action_space.start)
-        elif not isinstance(action_space, spaces.Box) or action_space.dtype.kind != "f":
-            raise UserError(
-                f"the action space {action_space} is not supported: use Discrete or a Box of floats"
-            )
-        elif not action_space.is_bounded():
-            raise UserError(
-                f"the action space {action_space} is unbounded, so it has no uniform distribution: "
-                "give it finite bounds, by setting the environment's action_space to a bounded Box"
-            )
-        else:
+        elif isinstance(action_space, spaces.Box) and action_space.dtype.kind == "f":
+            require_bounds(action_space)
             self.low = action_space.low.ravel().astype(float)
             self.high = action_space.high.ravel().astype(float)
             self.centre, self.radius = (self.high + self.low) / 2, (self.high - self.low) / 2
             self.actions = len(self.low)
+        else:
+            self.compound = Compound(action_space)
+            self.discrete, self.actions = self.compound.listed, self.compound.size
+        if masked and not self.discrete:
+            raise UserError(
+                f'info["action_mask"] needs Discrete actions, or at most {MOST_COMBINATIONS} combinations of '
+                f"discrete parts, not {action_space}: number the combinations, or set env.action_mask=false"
+            )
         self.action_columns = 1 if self.discrete else self.actions
+        self.observations = self.size + masked * self.actions
 
     @property
     def is_image(self) -> bool:
@@ -137,11 +160,33 @@ class Codec:
     def flatten(self, observation: Any) -> ndarray:
         return _flattened(self.observation_space, observation)
 
-    def uniform(self, noise: ndarray) -> ndarray:
-        """Uniformly random actions, from noise in [0, 1)."""
-        return (
-            np.minimum(np.floor(noise * self.actions), self.actions - 1) if self.discrete else 2 * noise - 1
-        )
+    def allowed(self, mask: Any, may_be_empty: bool = False) -> ndarray:
+        """An environment's action mask, checked. None allows every action."""
+        if mask is None:
+            return np.ones(self.actions, bool)
+        allowed = self.compound.allowed(mask) if self.compound else np.asarray(mask) > 0
+        if allowed.shape != (self.actions,):
+            raise UserError(f"an action mask must have an entry for each choice in {self.action_space}")
+        if not (allowed.any() or may_be_empty):
+            raise UserError("the action mask allows no action, though the episode has not terminated")
+        return allowed if allowed.any() else ~allowed
+
+    def with_mask(self, flat: Any, info: Mapping[str, Any] | None, ended: bool = False) -> Any:
+        """A flat observation, followed by the mask in its `info` if there should be one."""
+        return np.append(flat, self.allowed((info or {}).get("action_mask"), ended)) if self.masked else flat
+
+    def uniform(self, noise: ndarray, obs: ndarray) -> ndarray:
+        """Uniformly random actions, among those that `obs` allows, from noise in [0, 1)."""
+        if not self.discrete:
+            return 2 * noise - 1
+        place = np.minimum(np.floor(noise * self.choices(obs)), self.choices(obs) - 1)
+        if self.masked:
+            return (obs[..., self.size :].cumsum(-1) <= place).sum(-1, keepdims=True).astype(noise.dtype)
+        return place
+
+    def choices(self, obs: ndarray) -> Any:
+        """The number of discrete actions that are allowed."""
+        return obs[..., self.size :].sum(-1, keepdims=True).clip(1) if self.masked else self.actions
 
     @cached_property
     def sizes(self) -> list[int] | None:
@@ -176,7 +221,7 @@ class Codec:
 
     def to_log(self, flat: ndarray) -> ndarray:
         """A log holds a Discrete observation as its own number, and any other flattened."""
-        space = self.observation_space
+        space, flat = self.observation_space, flat[:, : self.size]
         return flat.argmax(1)[:, None] + space.start if isinstance(space, spaces.Discrete) else flat
 
     def from_log(self, logged: ndarray) -> ndarray:
@@ -187,10 +232,17 @@ class Codec:
 
     def to_env(self, actions: ndarray) -> ndarray:
         """(N, action_columns) to N of the environment's own actions, clipped to their bounds."""
+        if self.compound:
+            return self.compound.to_env(actions)
         if self.discrete:
             return actions[:, 0].astype(np.int64) + self.start
         own = np.minimum(np.maximum(self.centre + self.radius * actions, self.low), self.high)
         return own.astype(self.action_space.dtype).reshape(-1, *self.action_space.shape or ())
+
+    def for_steps(self, actions: ndarray) -> Any:
+        """As `to_env`, but with Python's own integers for Discrete actions."""
+        own = self.to_env(actions)
+        return own.tolist() if self.discrete and not self.compound else own
 
     def from_env(self, actions: ndarray) -> ndarray:
         flat = actions.reshape(len(actions), -1)
@@ -206,15 +258,21 @@ class Codec:
         return 0.0 if self.discrete else float(np.log(self._units).sum())
 
     def check_same(self, other: "Codec", owner: str) -> None:
-        if self.observations != other.observations or self.action_space != other.action_space:
+        if self.size != other.size or self.action_space != other.action_space:
             raise UserError(
-                f"{owner} has {self.observations} observation values and the actions {self.action_space}, "
-                f"not {other.observations} and {other.action_space}"
+                f"{owner} has {self.size} observation values and the actions {self.action_space}, "
+                f"not {other.size} and {other.action_space}"
+            )
+        if self.masked != other.masked:
+            raise UserError(
+                f"{owner} has {'an' if self.masked else 'no'} action mask, unlike what it is used with: "
+                "set env.action_mask=false in both"
             )
 
     def to_json(self) -> dict[str, Any]:
-        return {"observation": to_json(self.observation_space), "action": to_json(self.action_space)}
+        both = {"observation": to_json(self.observation_space), "action": to_json(self.action_space)}
+        return both | {"masked": True} if self.masked else both
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Codec":
-        return cls(from_json(data["observation"]), from_json(data["action"]))
+        return cls(from_json(data["observation"]), from_json(data["action"]), data.get("masked", False))

@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from deeprl.envs import behaviors
 from deeprl.envs.behaviors import Behavior
-from deeprl.envs.simulators import GymSimulators, Simulators, simulators
+from deeprl.envs.simulators import Simulators, simulators
 from deeprl.envs.task import Task
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Played(NamedTuple):
     returns: ndarray
     discounted: ndarray
     lengths: ndarray
+    successes: ndarray  # NaN unless the environment reports them
 
 
 def episode_limit(task: Task) -> int:
@@ -37,9 +38,10 @@ def episode_limit(task: Task) -> int:
     if task.time_limit is not None:
         return task.time_limit
     noise = behaviors.noise([BENCHMARK_SEED], "probe", 0, 10_000, task.codec.action_columns)
-    with closing(GymSimulators(task, 1)) as probe:
-        probe.reset([0], [BENCHMARK_SEED])
-        ends = (np.any(probe.step(task.codec.uniform(u), np.ones(1, bool))[1:]) for u in noise)
+    with closing(simulators(task, count := task.vector or 1)) as probe:
+        probe.reset(range(count), [BENCHMARK_SEED] * count)
+        actions = (task.codec.uniform(u.repeat(count, 0), probe.obs) for u in noise)
+        ends = (np.any(probe.step(action, np.arange(count) == 0)[1:]) for action in actions)
         length = next((t + 1 for t, ended in enumerate(ends) if ended), 0)
     return max(1000, 2 * length)
 
@@ -63,7 +65,7 @@ class Episodes:
         self.task, self.behavior, self.limit = task, behavior, limit
         self.streams, self.resets = streams, resets
         self.runs, self.count = len(resets), len(resets[0])
-        self.width = self.count if task.fast else min(self.count, max(2, 50 // self.runs))
+        self.width = task.envs or (self.count if task.fast else min(self.count, max(2, 50 // self.runs)))
         self.cleanup = ExitStack()
         self.close = self.cleanup.close
 
@@ -86,7 +88,7 @@ class Episodes:
 
     def play(self, policy: Act | None, switch: ndarray | int = 0) -> Played:
         """The behaviour acts for `switch` steps and `policy` afterwards; discounting starts at the switch."""
-        out = Played(*np.zeros((3, self.runs, self.count)))
+        out = Played(*np.zeros((4, self.runs, self.count)))
         switch, sims = np.broadcast_to(switch, out.returns.shape), self.simulators
         for start in range(0, self.count, self.width):
             chosen = np.arange(start, start + self.width) % self.count
@@ -111,7 +113,7 @@ class Episodes:
                 active &= ~(terminated | truncated)
                 if not active.any():
                     break
-            for total, part in zip(out, scores):
+            for total, part in zip(out, (*scores, np.where(active, 0 * sims.success, sims.success))):
                 total[:, chosen] = part.reshape(self.runs, -1)
         return out
 
@@ -137,12 +139,16 @@ class Episodes:
 
     def scores(self, policy: "Policy") -> dict[str, ndarray]:
         """Each episode's return under the greedy policy, and its objective under the stochastic one."""
+        greedy = self.play(lambda obs, _: policy.greedy(obs))
         return {
-            "return": self.play(lambda obs, _: policy.greedy(obs)).returns,
+            "return": greedy.returns,
+            "success": greedy.successes,
             "objective": self.play(policy.sample, self.switch).discounted,
         }
 
     def behavior_scores(self) -> dict[str, ndarray]:
         """On the first run's episodes."""
         own = self.alone
-        return {"return": own.behavior_played.returns, "objective": own.play(None, own.switch).discounted}
+        played, objective = own.behavior_played, own.play(None, own.switch).discounted
+        scores = {"return": played.returns, "objective": objective}
+        return scores if np.isnan(played.successes).all() else scores | {"success": played.successes}

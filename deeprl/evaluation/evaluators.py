@@ -63,13 +63,18 @@ class Player:
 
 
 class EpisodeEvaluator(Evaluator):
-    """`pool` hosts players. With a `label`, the behaviour policy is scored too, under that name."""
+    """`pool` hosts players. With a `label`, the behaviour policy is scored too, under that name.
 
-    def __init__(self, policy: Policy, pool: workers.WorkerPool, label: str | None) -> None:
-        self.policy, self.pool = policy, pool
+    If training has the only simulator, there are `final_only` scores.
+    """
+
+    def __init__(self, policy: Policy, pool: workers.WorkerPool, label: str | None, final_only: bool) -> None:
+        self.policy, self.pool, self.final_only = policy, pool, final_only
         self.references = {label: pool.members[0].submit(Player.reference)} if label else {}
 
     def measure(self, kind: str = "eval") -> Callable[[], Metrics]:
+        if self.final_only and kind != "final":
+            return dict
         results = self.pool.submit(
             Player.score, state.arrays(self.policy, len(self.policy.scaler.mean)), kind
         )
@@ -97,15 +102,15 @@ class ExactEvaluator(Evaluator):
             logits = pi.logits.double()
         else:
             assert grid is not None
-            points = torch.as_tensor(self.task.codec.from_env(grid)[:, 0], device=pi.mean.device)
-            logits = -0.5 * ((points - pi.mean) / pi.std).square()
+            points = torch.as_tensor(self.task.codec.from_env(grid)[:, 0], device=self.states.device)
+            logits = pi.log_prob(points.view(-1, 1, 1, 1))[..., 0].permute(1, 2, 0)
         logits = logits.nan_to_num(0, 0, 0).cpu()
         tables = {
             "probabilities": logits.softmax(-1),
             "policy": logits.argmax(-1),
         }
         with suppress(UserError):  # an agent need not learn either
-            tables["values"] = (self.agent.value(self.states) * self.agent.scaler.reward_scale)[..., 0].cpu()
+            tables["values"] = self.agent.scaler.raw_value(self.agent.value(self.states))[..., 0].cpu()
         with suppress(UserError):
             tables["emphasis"] = self.agent.emphasis(self.states, self.interest)[..., 0].cpu()
         return {name: table.numpy() for name, table in tables.items()}

@@ -51,6 +51,7 @@ class SavedEvaluator:
 def episode_scores(job: Job, policies: Sequence[Saved], count: int) -> dict[str, np.ndarray]:
     task = building.task(scoring_env(job))
     with ExitStack() as cleanup:
+        cleanup.callback(task.close)
         cleanup.enter_context(threadpool_limits(1))
         cores = cleanup.enter_context(machine.claimed_cores(len(policies), None))
         cores = 1 if cores == 1 or forking.obstacle([task], users_code=True) else cores
@@ -61,7 +62,8 @@ def episode_scores(job: Job, policies: Sequence[Saved], count: int) -> dict[str,
             cores,
             cores > 1,
         )
-        return workers.joined(pool.submit(SavedEvaluator.scores, {})())
+        found = workers.joined(pool.submit(SavedEvaluator.scores, {})())
+    return {name: x for name, x in found.items() if name != "success" or not np.isnan(x).all()}
 
 
 def scores(

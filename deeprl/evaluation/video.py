@@ -1,5 +1,6 @@
 """A saved policy's episodes as a video."""
 
+from contextlib import closing
 from pathlib import Path
 
 import imageio.v2 as imageio
@@ -22,7 +23,8 @@ def record(job: Job, policy: Saved, path: Path, episodes: int) -> None:
     if path.suffix.lower() == ".mp4":
         with needs_extra("video"):
             import imageio_ffmpeg  # noqa: F401
-    limit = episode_limit(building.task(scoring_env(job)))
+    with closing(building.task(scoring_env(job))) as task:
+        limit = episode_limit(task)
     try:
         with building.gym_factory(scoring_env(job), render_mode="rgb_array")() as env:
             fps = env.metadata.get("render_fps", 30)
@@ -33,10 +35,11 @@ def record(job: Job, policy: Saved, path: Path, episodes: int) -> None:
             )
             with imageio.get_writer(path, mode="I", **timing) as video:
                 for episode in range(episodes):
-                    obs = env.reset(seed=BENCHMARK_SEED + episode)[0]
+                    obs, info = env.reset(seed=BENCHMARK_SEED + episode)
                     for _ in range(limit):
                         video.append_data(np.asarray(env.render()))
-                        obs, _, terminated, truncated, _ = env.step(policy(obs))
+                        mask = info.get("action_mask") if policy.codec.masked else None
+                        obs, _, terminated, truncated, info = env.step(policy(obs, mask))
                         if terminated or truncated:
                             break
     except DependencyNotInstalled:

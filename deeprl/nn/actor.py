@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from deeprl import settings
 from deeprl.errors import UserError
-from deeprl.nn.distributions import Categorical, Distribution, Normal
+from deeprl.nn.distributions import Categorical, Distribution, Normal, TanhNormal
 from deeprl.nn.layers import Network
 from deeprl.nn.scaler import Scaler
 from deeprl.nn.spec import Spec
+
+LOG_STD_RANGE = (-6.0, 1.0)  # of a squashed normal
 
 
 def _features(config: settings.Actor, spec: Spec) -> Tensor | None:
@@ -20,7 +22,7 @@ def _features(config: settings.Actor, spec: Spec) -> Tensor | None:
         return spec.actor_features
     whole = spec.actor_features
     if whole is None:
-        whole = torch.eye(spec.observations, device="cpu").expand(spec.runs, -1, -1)
+        whole = torch.eye(spec.size, device="cpu").expand(spec.runs, -1, -1)
     if not config.columns or max(config.columns) >= whole.shape[-1]:
         raise UserError(f"algo.actor.columns must be among 0 to {whole.shape[-1] - 1}")
     return torch.stack([whole[..., column] for column in config.columns], -1)
@@ -28,6 +30,9 @@ def _features(config: settings.Actor, spec: Spec) -> Tensor | None:
 
 class Actor(nn.Module):
     """π(· | s) from scaled observations: a softmax, or a normal around the tanh of the network's outputs.
+
+    A `squashed` actor takes the tanh of a normal instead, and learns its deviation: for each state, unless
+    `learn_std` asks for one that serves all states, or the network is not the default.
 
     Args:
         network: maps (runs, batch, observations) to `spec.actions` logits. The default follows `config`.
@@ -38,23 +43,40 @@ class Actor(nn.Module):
     def __init__(self, config: settings.Actor, spec: Spec, network: nn.Module | None = None) -> None:
         super().__init__()
         self.discrete, self.truncated = spec.discrete, config.truncated
+        self.squashed = config.squashed and not spec.discrete
         self.register_buffer("std", torch.tensor(config.std), persistent=False)
-        learns_std, self.std_offset = config.learn_std and not spec.discrete, math.log(math.expm1(config.std))
+        self.std_offset = math.log(math.expm1(config.std))
+        if self.squashed:
+            low, high = LOG_STD_RANGE
+            share = np.clip((math.log(config.std) - low) / (high - low), 0.01, 0.99)
+            self.std_offset = math.log(share / (1 - share))
+        by_state = self.squashed and network is None and not config.learn_std
+        learns_std = (config.learn_std or self.squashed) and not (spec.discrete or by_state)
         self.raw_std = nn.Parameter(torch.zeros(spec.runs, 1, spec.actions)) if learns_std else None
         if network is None:
-            network = Network(config, spec, spec.actions, "actor", features=_features(config, spec))
+            outputs = spec.actions * (1 + by_state)
+            network = Network(config, spec, outputs, "actor", features=_features(config, spec))
             if config.bias is not None:
                 if len(config.bias) != spec.actions:
                     raise UserError(f"algo.actor.bias needs {spec.actions} values")
-                network.mlp.output.bias.detach().copy_(torch.tensor(config.bias))
+                network.mlp.output.bias.detach()[..., : spec.actions] = torch.tensor(config.bias)
         self.network = network
 
     def forward(self, obs: Tensor) -> Distribution:
-        logits = self.network(obs)
+        logits, raw_std = self.network(obs), self.raw_std
         if self.discrete:
             return Categorical(logits)
-        std = self.std if self.raw_std is None else F.softplus(self.raw_std + self.std_offset)
+        if self.squashed:
+            logits, spread = logits.chunk(2, -1) if raw_std is None else (logits, raw_std)
+            low, high = LOG_STD_RANGE
+            return TanhNormal(logits, (low + (high - low) * (spread + self.std_offset).sigmoid()).exp())
+        std = self.std if raw_std is None else F.softplus(raw_std + self.std_offset)
         return Normal(logits.tanh(), std, self.truncated, logits)
+
+
+def obey_mask(actor: nn.Module, inputs: tuple[Tensor, ...], pi: Categorical) -> Categorical:
+    """A forward hook for any actor on a task whose observations end with an action mask."""
+    return Categorical(pi.logits, inputs[0][..., -pi.logits.shape[-1] :])
 
 
 class Policy(nn.Module):

@@ -1,6 +1,6 @@
 """Modules whose parameters lead with the run axis, so that one `baddbmm` a layer serves every run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 
 import numpy as np
@@ -14,7 +14,11 @@ from deeprl.nn.spec import Spec
 from deeprl.nn.stacking import Stacked
 from deeprl.seeding import generator
 
-ACTIVATIONS = {"relu": torch.relu_, "silu": F.silu, "tanh": torch.tanh_}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "silu": F.silu,
+    "tanh": torch.tanh_,
+}
 
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
@@ -64,6 +68,16 @@ class MLP(nn.Module):
         weights = [np.stack([_orthogonal(rng, *shape) for rng in streams]) for shape in shapes]
         self.hidden = nn.ModuleList(map(Linear, weights[:-1]))
         self.output = Linear(weights[-1] * config.last_scale)
+        if config.layer_norm and config.hidden:  # or inputs near their mean would be scaled up to noise
+            biases = np.stack([_orthogonal(rng, 1, config.hidden[0]) for rng in streams])
+            self.hidden[0].get_parameter("bias").detach().copy_(torch.tensor(biases))
+
+    def fuse(self) -> None:
+        """Use a faster kernel where there is one. It cannot be exported, or differentiated twice."""
+        if self.layer_norm and self.activation is torch.relu_ and self.output.bias.is_cpu:
+            from deeprl.nn.norm_relu import NormReLU
+
+            self.layer_norm, self.activation = False, NormReLU.apply
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.hidden:
@@ -98,7 +112,8 @@ class Network(nn.Module):
         super().__init__()
         features = spec.features if features is None else features
         self.copies, self.shape = copies, spec.shape if features is None else features.shape[-1:]
-        identity = features is None or np.array_equal(features, [np.eye(spec.observations)] * spec.runs)
+        identity = features is None or np.array_equal(features, [np.eye(spec.size)] * spec.runs)
+        self.mask_columns = spec.observations - spec.size
         self.features: Tensor | None
         projection = None if features is None or identity else features.to(torch.get_default_device())
         self.register_buffer("features", projection, persistent=False)
@@ -115,6 +130,7 @@ class Network(nn.Module):
         return x if self.copies == 1 else x.repeat_interleave(self.copies, 0)
 
     def forward(self, obs: Tensor, extra: Tensor | None = None) -> Tensor:
+        obs = obs[..., : -self.mask_columns] if self.mask_columns else obs
         x = self.copied(obs if self.features is None else torch.bmm(obs, self.features))
         if self.encoder is not None:
             x = self.encoder(x)

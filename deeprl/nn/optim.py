@@ -14,6 +14,8 @@ from deeprl.nn.stacking import Stacked
 from deeprl.settings import Network, Schedule
 
 MOMENTUM, SQUARE_DECAY, EPSILON = 0.9, 0.99, 1e-8
+# Each is the odd quintic closest to 1 on the range that the one before leaves, starting from [0.005, 1].
+QUINTICS = ((8.2186, -23.7201, 17.2186), (3.8833, -2.8411, 0.5331), (3.1668, -2.3316, 0.4773))
 
 
 def step_size(settings: Schedule, update: int, updates: int) -> np.ndarray:
@@ -48,13 +50,13 @@ def clip_jointly(grads: Sequence[Tensor], runs: int, max_norm: float) -> None:
 
 
 def _orthogonalize(matrix: Tensor) -> Tensor:
-    """Push every singular value toward 1 by Newton-Schulz steps, with Muon's quintic."""
+    """Push every singular value above 0.005 of the norm to between 0.5 and 1.5, by Newton-Schulz steps."""
     tall = matrix.shape[1] > matrix.shape[2]
     x = matrix.mT if tall else matrix
     x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-12)
-    for _ in range(5):
+    for a, b, c in QUINTICS:
         gram = torch.bmm(x, x.mT)
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if tall else x
 
 

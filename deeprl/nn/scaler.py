@@ -11,13 +11,17 @@ from deeprl.nn.spec import Spec
 OBSERVATION_LIMIT = 10.0  # standard deviations
 CHUNK = 2000  # rows that are converted to float64 together
 MOST_ROWS = 200_000  # of a log
+LARGEST_RETURN = 4.0  # in scaled rewards, when they are scaled by the return
 
 
 class Scaler(nn.Module):
     """Standardises observations, and divides rewards by their root mean square.
 
     It changes nothing until it has observed some rows, or at all unless `enabled`. An image is scaled by
-    channel. A finite problem's one-hot states stay as they are, so that its features keep their meaning.
+    channel. Action masks and a finite problem's one-hot states stay as they are, and keep their meaning.
+
+    `by_return` scales rewards so that the largest discounted return so far is `LARGEST_RETURN`. Until an
+    episode terminates, it also subtracts the first rewards' mean, which then changes no policy's rank.
     """
 
     count: Tensor
@@ -26,9 +30,12 @@ class Scaler(nn.Module):
     std: Tensor
     limit: Tensor
     reward_scale: Tensor
+    reward_shift: Tensor
+    largest_return: Tensor
 
-    def __init__(self, spec: Spec, enabled: bool) -> None:
+    def __init__(self, spec: Spec, enabled: bool, by_return: bool = False) -> None:
         super().__init__()
+        self.by_return, self.discount, self.size = by_return, spec.discount, spec.size
         self.scales_reward, self.scales_obs = enabled, enabled and spec.features is None
         self.image_shape, runs = spec.shape if spec.image else None, spec.runs
         self.register_buffer("count", torch.zeros(runs, 1, 1, dtype=torch.float64))
@@ -38,6 +45,8 @@ class Scaler(nn.Module):
         self.register_buffer("std", torch.ones(runs, 1, spec.observations))
         self.register_buffer("limit", torch.full((runs, 1, 1), torch.inf))
         self.register_buffer("reward_scale", torch.ones(runs, 1, 1))
+        for name in ("reward_shift", "largest_return"):
+            self.register_buffer(name, torch.zeros(runs, 1, 1), persistent=by_return)
 
     def _by_channel(self, x: Tensor) -> Tensor:
         """Each value replaced by the mean over its channel's pixels."""
@@ -58,15 +67,43 @@ class Scaler(nn.Module):
             spread = (x - mean - gap).square().mean(1, keepdim=True)
             variance.lerp_(spread, share).addcmul_(gap.square(), share * (1 - share))
             mean.addcmul_(gap, share)
-        size = (variance + mean.square())[..., -1:].sqrt()
-        self.reward_scale.copy_(torch.where(size > 0, size, 1))
+        if not self.by_return:
+            size = (variance + mean.square())[..., -1:].sqrt()
+            self.reward_scale.copy_(torch.where(size > 0, size, 1))
         if self.scales_obs:
-            centre = self._by_channel(mean[..., :-1])
-            std = self._by_channel(variance[..., :-1] + (mean[..., :-1] - centre).square()).sqrt()
+            own = (..., slice(self.size))
+            centre = self._by_channel(mean[own])
+            std = self._by_channel(variance[own] + (mean[own] - centre).square()).sqrt()
             # A column that has not varied keeps its units, unless it is large.
-            self.std.copy_(torch.where(std > 1e-6 * centre.abs() + 1e-10, std, centre.abs().clamp(min=1)))
-            self.mean.copy_(centre)
+            self.std[own] = torch.where(std > 1e-6 * centre.abs() + 1e-10, std, centre.abs().clamp(min=1))
+            self.mean[own] = centre
             self.limit.fill_(OBSERVATION_LIMIT)
+
+    @property
+    def _level(self) -> Tensor:
+        """What the shift takes off every value."""
+        return self.reward_shift / (1 - self.discount) if self.discount < 1 else self.reward_shift
+
+    def observe_returns(self, reward: Tensor, terminated: Tensor, returns: Tensor) -> None:
+        """Add (runs, steps, envs) raw rewards. `returns` holds each environment's running one, and moves on.
+
+        A return runs on through a time limit, as the values that bootstrap through it do.
+        """
+        largest, ends = self.largest_return, terminated.amax((1, 2), keepdim=True)
+        if self.discount < 1:
+            start = reward.mean((1, 2), keepdim=True) * (1 - ends)
+            self.reward_shift.copy_(torch.where(largest > 0, self.reward_shift, start))
+        dropped = self._level * ends
+        returns += dropped
+        largest += dropped.abs()
+        self.reward_shift.mul_(1 - ends)
+        reward = reward - self.reward_shift
+        peak = reward.abs().amax(1, keepdim=True)
+        for r, carry in zip(reward.split(1, 1), (self.discount * (1 - terminated)).split(1, 1)):
+            torch.maximum(peak, returns.add_(r).abs(), out=peak)
+            returns.mul_(carry)
+        largest.clamp_(min=peak.amax(2, keepdim=True)).clamp_(min=1e-5 * self._level.abs())
+        self.reward_scale.copy_(torch.where(largest > 0, largest / LARGEST_RETURN, 1))
 
     def observe_evenly(self, fields: Mapping[str, Tensor]) -> None:
         """Add a log that all runs share: all of its rewards, and evenly spread observations."""
@@ -83,4 +120,10 @@ class Scaler(nn.Module):
         return ((obs - self.mean) / self.std).clamp(-self.limit, self.limit) if self.scales_obs else obs
 
     def reward(self, reward: Tensor) -> Tensor:
+        if self.by_return:
+            return (reward - self.reward_shift) / self.reward_scale
         return reward / self.reward_scale if self.scales_reward else reward
+
+    def raw_value(self, value: Tensor) -> Tensor:
+        """A value of scaled rewards, in the environment's own units."""
+        return value * self.reward_scale + self._level

@@ -23,6 +23,7 @@ class Spec:
         encoder: the class in front of each network that names none of its own.
         features: on a finite problem, the (runs, states, F) features that the critics see.
         actor_features: the same for the actor.
+        masked: whether each observation ends with a 1 for each allowed action and a 0 for each other.
     """
 
     shape: tuple[int, ...]
@@ -34,14 +35,20 @@ class Spec:
     encoder: Any = "flatten"
     features: Tensor | None = None
     actor_features: Tensor | None = None
+    masked: bool = False
 
     @property
     def runs(self) -> int:
         return len(self.seeds)
 
     @property
-    def observations(self) -> int:
+    def size(self) -> int:
+        """Of an observation without its action mask."""
         return math.prod(self.shape)
+
+    @property
+    def observations(self) -> int:
+        return self.size + self.masked * self.actions
 
     @property
     def action_columns(self) -> int:

@@ -1,6 +1,7 @@
 """An ordinary PyTorch module, written for one run, as a stack with its own weights for each run."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from itertools import product
 
@@ -53,6 +54,8 @@ def _checked(make: Callable[[Shape], nn.Module], shape: Shape, x: Tensor) -> tup
 class Stacked(nn.Module):
     """Maps (runs, batch, ·) to (runs, batch, outputs), with a module of `make(shape)` for each run.
 
+    Input columns beyond `shape`, such as an action mask's, are left out.
+
     Args:
         make: a class, or a function, whose module maps (batch, *shape) to (batch, outputs).
         seeds: one for each run. A module's initial weights follow from its seed and from `name`.
@@ -98,7 +101,10 @@ class Stacked(nn.Module):
         return functional_call(self.module, tensors, x).reshape(x.shape[0], self.outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        tensors, x = _tensors(self.module), x.contiguous().unflatten(-1, self.shape)
+        tensors, x = (
+            _tensors(self.module),
+            x[..., : math.prod(self.shape)].contiguous().unflatten(-1, self.shape),
+        )
         if self.vectorized:
             return vmap(self._one)(tensors, x)
         by_run = zip(*(tensor.unbind() for tensor in (x, *tensors.values())))

@@ -46,6 +46,8 @@ def obstacle(tasks: Sequence["Task"], users_code: bool = False, trials: Sequence
     """
     if not machine.can_fork():
         return None
+    if any(task.envs for task in tasks):
+        return "the environment is a vector, or the only one of its kind"
     own = list({id(task): task for task in tasks if not task.is_stock}.values())
     if (users_code or own) and (threads := _other_threads()):
         return f"a worker process would lack the thread {threads[0]!r}"

@@ -20,18 +20,20 @@ from deeprl.runs.saved_agent import SavedAgent
 class Exported(torch.nn.Module):
     """A batch of observations to the environment's own greedy actions.
 
-    A Box observation keeps its shape, as float32. A Discrete one is an int64. A Dict or Tuple is
-    flattened as `gymnasium.spaces.flatten` does it.
+    A Box observation keeps its shape, as float32. A Discrete one is an int64. A Dict, a Tuple or a
+    MultiDiscrete is flattened as `gymnasium.spaces.flatten` does it. A Dict's or a Tuple's actions are
+    their numbers, end to end. A policy that was trained under action masks takes them as a second input.
     """
 
     def __init__(self, saved: Saved) -> None:
         super().__init__()
         self.codec, space = saved.codec, saved.codec.observation_space
         self.first_state = int(space.start) if isinstance(space, spaces.Discrete) else None
-        shape = (self.codec.observations,) if space.shape is None else space.shape
-        self.example = (
-            torch.zeros(2, *shape) if self.first_state is None else torch.full((2,), self.first_state)
+        shape = space.shape if self.codec.is_array else (self.codec.size,)
+        example = (
+            torch.zeros(2, *shape or ()) if self.first_state is None else torch.full((2,), self.first_state)
         )
+        self.examples = (example, *[torch.ones(2, self.codec.actions)] * self.codec.masked)
         # Exporters want tensors that own their storage, as a copy's do.
         self.policy = (
             copy.deepcopy(saved.policy).requires_grad_(False) if isinstance(saved, SavedAgent) else None
@@ -39,11 +41,11 @@ class Exported(torch.nn.Module):
         if self.policy is None:
             self.table = torch.tensor(saved.arrays["table"][0])
             self.place_values = torch.tensor(self.codec.place_values, dtype=torch.float32)
-        if not self.codec.discrete:
+        if not (self.codec.discrete or self.codec.compound):
             bounds = (self.codec.centre, self.codec.radius, self.codec.low, self.codec.high)
             self.bounds = torch.tensor(np.array(bounds))
 
-    def forward(self, observation: Tensor) -> Tensor:
+    def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
         codec = self.codec
         if self.policy is None:
             state = (
@@ -53,10 +55,16 @@ class Exported(torch.nn.Module):
             )
             return self.table[state] + codec.start
         if self.first_state is not None:
-            observation = (
-                observation[:, None] == torch.arange(codec.observations) + self.first_state
-            ).float()
-        action = self.policy(observation.reshape(1, -1, codec.observations)).greedy()[0]
+            observation = (observation[:, None] == torch.arange(codec.size) + self.first_state).float()
+        flat = observation.reshape(-1, codec.size)
+        action = self.policy(
+            (flat if action_mask is None else torch.cat([flat, action_mask], 1))[None]
+        ).greedy()[0]
+        if codec.compound:
+            values = codec.compound.values(action, torch)
+            values = values.long() if codec.compound.whole.all() else values.float()
+            shape = codec.action_space.shape
+            return values if shape is None else values.reshape(-1, *shape)
         if codec.discrete:
             return action[:, 0].long() + codec.start
         centre, radius, low, high = self.bounds.unbind()
@@ -65,14 +73,14 @@ class Exported(torch.nn.Module):
 
 
 def _serialized(module: Exported, suffix: str) -> bytes:
-    any_batch = ({0: torch.export.Dim.DYNAMIC},)
-    program = torch.export.export(module, (module.example,), dynamic_shapes=any_batch, strict=False)
+    any_batch = ({0: torch.export.Dim.DYNAMIC},) * len(module.examples)
+    program = torch.export.export(module, module.examples, dynamic_shapes=any_batch, strict=False)
     if suffix == ".pt2":
         torch.export.save(program, buffer := io.BytesIO())
         return buffer.getvalue()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # they concern PyTorch's own internals
-        names = {"input_names": ["observation"], "output_names": ["action"]}
+        names = {"input_names": ["observation", "action_mask"][: len(any_batch)], "output_names": ["action"]}
         converted = torch.onnx.export(program, dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
     assert converted is not None
     return converted.model_proto.SerializeToString()

@@ -55,6 +55,7 @@ class Saved:
     """Call it with one observation for the greedy action. Its methods take a batch, or one observation.
 
     A batch is a list or an array of observations, or what a Gymnasium vector environment returns.
+    An agent that was trained under action masks takes each observation's as `action_mask`.
 
     Attributes:
         run: its index in the job's stack.
@@ -65,17 +66,19 @@ class Saved:
         self.directory, self.run, self.arrays, self.metadata = directory, run, arrays, metadata
         self.codec = Codec.from_json(metadata["spaces"])
 
-    def act(self, observations: Any, *, rng: np.random.Generator | None = None) -> Any:
+    def act(
+        self, observations: Any, *, rng: np.random.Generator | None = None, action_mask: Any = None
+    ) -> Any:
         """The greedy actions; or, given a random generator, a sample from the stochastic policy."""
-        return self._each(observations, lambda x: self._act(x, rng))
+        return self._each(observations, lambda x: self._act(x, rng), action_mask)
 
-    def probabilities(self, observations: Any, actions: Any = None) -> Any:
+    def probabilities(self, observations: Any, actions: Any = None, *, action_mask: Any = None) -> Any:
         """π(a | s) of the given actions, which is a density if they are continuous; or of every action."""
-        return self._by_action(observations, actions, self._probabilities)
+        return self._by_action(observations, actions, self._probabilities, action_mask)
 
-    def value(self, observations: Any) -> Any:
+    def value(self, observations: Any, *, action_mask: Any = None) -> Any:
         """The critic's v(s), at the training discount."""
-        return self._each(observations, self._value)
+        return self._each(observations, self._value, action_mask)
 
     def q(self, observations: Any, actions: Any = None) -> Any:
         """The critic's q(s, a) of the given actions, or of every discrete action."""
@@ -85,7 +88,7 @@ class Saved:
         """The learned m(s)."""
         return self._each(observations, self._emphasis)
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         raise NotImplementedError
 
     # What a kind of agent provides. Its inputs are encoded observations, and actions as learners see them.
@@ -102,7 +105,18 @@ class Saved:
             observations = iterate(batch_space(space), observations)
         return np.array([self._encode(observation) for observation in observations])
 
-    def _each(self, observations: Any, function: Callable[[ndarray], ndarray]) -> Any:
+    def _masked(self, batch: ndarray, masks: Any) -> ndarray:
+        """Encoded observations, followed by their action masks if the agent takes any."""
+        if not self.codec.masked:
+            if masks is not None:
+                raise UserError("this agent was trained without action masks, so it takes none")
+            return batch
+        if masks is not None and len(masks) != len(batch):
+            raise UserError(f"give one action mask for each of the {len(batch)} observations")
+        allowed = [self.codec.allowed(mask) for mask in ([None] * len(batch) if masks is None else masks)]
+        return np.hstack([batch, allowed])
+
+    def _each(self, observations: Any, function: Callable[[ndarray], ndarray], mask: Any = None) -> Any:
         try:
             one = self._encode(observations)
         except UserError:
@@ -110,21 +124,25 @@ class Saved:
                 raise
             if not len(batch := self._batch(observations)):
                 raise UserError("the batch of observations is empty") from None
-            return function(batch)
-        return function(np.array([one]))[0]
+            return function(self._masked(batch, mask))
+        return function(self._masked(np.array([one]), None if mask is None else [mask]))[0]
 
-    def _by_action(self, observations: Any, actions: Any, function: Callable[..., ndarray]) -> Any:
+    def _by_action(
+        self, observations: Any, actions: Any, function: Callable[..., ndarray], mask: Any = None
+    ) -> Any:
         codec = self.codec
         if actions is not None:
-            return self._each(observations, lambda x: function(x, self._actions(actions, len(x))))
+            return self._each(observations, lambda x: function(x, self._actions(actions, len(x))), mask)
         if not codec.discrete:
             raise UserError("the actions are continuous, so give one for each observation")
         every = range(codec.actions)
         return self._each(
-            observations, lambda x: np.stack([function(x, np.full((len(x), 1), a)) for a in every], 1)
+            observations, lambda x: np.stack([function(x, np.full((len(x), 1), a)) for a in every], 1), mask
         )
 
     def _actions(self, actions: Any, count: int) -> ndarray:
+        if self.codec.compound:
+            return self.codec.compound.from_env(actions, count)
         codec, given = self.codec, np.asarray(actions)
         fits = given.size == count * codec.action_columns and given.dtype.kind in "biuf"
         if not fits or (codec.discrete and not np.isin(given - codec.start, range(codec.actions)).all()):
@@ -155,7 +173,8 @@ class SavedTable(Saved):
             raise UserError(f"this run holds no {name}{old}")
         return self.arrays[name][0]
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        self._masked(np.zeros(0), action_mask)
         if (action := int(self._table("table")[self._encode(observation)])) < 0:
             return None
         return self.metadata["actions"][action] if isinstance(observation, str) else action + self.codec.start

@@ -79,14 +79,11 @@ class SavedAgent(Saved):
             else self.arrays
         )
 
-    def __call__(self, observation: Any) -> Any:
-        if (
-            isinstance(self.codec.observation_space, spaces.Box)
-            and np.size(observation) == self.codec.observations
-        ):
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        if isinstance(self.codec.observation_space, spaces.Box) and np.size(observation) == self.codec.size:
             observation = np.reshape(observation, self.codec.observation_space.shape)
-        own = self.codec.to_env(self.policy.greedy(self._encode(observation)[None, None])[0])[0]
-        return int(own) if self.codec.discrete else own
+        raw = self._masked(self._encode(observation)[None], None if action_mask is None else [action_mask])
+        return self.codec.for_steps(self.policy.greedy(raw[None])[0])[0]
 
     def _finite(self, flat: ndarray) -> ndarray:
         if not np.isfinite(flat := flat.astype(np.float32)).all():
@@ -115,28 +112,32 @@ class SavedAgent(Saved):
         return self.codec.to_env(self._apply(lambda x, u: self.policy(x).sample(u), raw, noise))
 
     def _probabilities(self, raw: ndarray, actions: ndarray) -> ndarray:
+        if self.codec.compound and not self.codec.discrete:
+            raise UserError(
+                "this policy rounds a continuous action, so its probabilities have no closed form"
+            )
         if not self.policy.stochastic:
             if not self.codec.discrete:
                 raise UserError("this policy is deterministic, so it has no density")
-            return 1.0 * (self._act(raw, None) - self.codec.start == actions[:, 0])
+            return 1.0 * (self._apply(lambda x: self.policy(x).greedy(), raw) == actions)[:, 0]
         log_prob = self._apply(lambda x, a: self.policy(x).log_prob(a), raw, actions)[:, 0]
         inside = self.codec.discrete | (abs(actions) <= 1 + 1e-6).all(1)
         return inside * np.exp(log_prob.astype(float) - self.codec.log_volume)
 
     def _value(self, raw: ndarray) -> ndarray:
         agent = self.module
-        return self._apply(lambda x: agent.value(agent.scaler(x)) * agent.scaler.reward_scale, raw)[:, 0]
+        return self._apply(lambda x: agent.scaler.raw_value(agent.value(agent.scaler(x))), raw)[:, 0]
 
     def _q(self, raw: ndarray, actions: ndarray) -> ndarray:
         agent = self.module
-        return self._apply(
-            lambda x, a: agent.q(agent.scaler(x), a) * agent.scaler.reward_scale, raw, actions
-        )[:, 0]
+        return self._apply(lambda x, a: agent.scaler.raw_value(agent.q(agent.scaler(x), a)), raw, actions)[
+            :, 0
+        ]
 
     def _emphasis(self, raw: ndarray) -> ndarray:
         agent, config, interest = self.module, {"env": self.metadata["env"]}, np.ones(len(raw))
         if "interest" in self.arrays:
             interest = raw @ self.arrays["interest"][0]
         elif name := conversion.updated(config, objects.load(self.directory, config))["env"]["interest"]:
-            interest = interest_values(resolve(name, "env.interest"), raw)
+            interest = interest_values(resolve(name, "env.interest"), raw[:, : self.codec.size])
         return self._apply(lambda x, i: agent.emphasis(agent.scaler(x), i), raw, interest[:, None])[:, 0]

@@ -44,7 +44,10 @@ class Training:
         run_directory.claim(directory, resuming, cleanup)
         state, metadata = checkpoints.latest(directory, job, plan)
         self.step, self.shards = metadata["step"], metadata.get("shards") or job.workers or machine.cores()
-        shards = split(runs, self.shards if plan.device == "cpu" else 1, job.unstacked)
+        apart = any(task.envs for task in plan.tasks)  # a row of simulators then serves one run
+        shards = split(
+            runs, len(runs) if apart else self.shards if plan.device == "cpu" else 1, job.unstacked
+        )
         cores = cleanup.enter_context(machine.claimed_cores(len(runs) * plan.cores_per_run, job.workers))
         trials = plan.learner_trials if len(shards) > 1 else ()
         if cores > 1 and (reason := obstacle(plan.tasks, plan.users_code, trials)):
@@ -140,7 +143,7 @@ def _plan(job: Job, directory: Path, start: Start, cleanup: ExitStack) -> Plan:
         from deeprl.training.neural_plan import neural_plan
 
         cleanup.enter_context(torch_defaults())
-        return neural_plan(job, directory, init)
+        return neural_plan(job, directory, init, cleanup)
     from deeprl.training.streaming_plans import streaming_plan
 
     return streaming_plan(job, init)

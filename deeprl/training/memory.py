@@ -56,18 +56,22 @@ def _networks(algo: settings.Neural, codec: "Codec") -> float:
 
 def _replay(job: settings.Job, algo: settings.Neural, codec: "Codec") -> tuple[float, float]:
     """A run's rows; and the blocks on their way there."""
+    from deeprl.training.sources import kept_rows
+
     row = 4 * Layout(codec.observations, codec.action_columns).width
-    return row * (job.steps + 100 * algo.envs), row * 500 * algo.envs
+    return row * kept_rows(algo, job.steps), row * 500 * algo.envs
 
 
 def simulators(task: "Task", log: settings.Logging, training: int) -> tuple[float, float]:
     """For each run and for each core: the environments, of which one is measured, and the scores."""
     before = psutil.Process().memory_info().rss
-    with OwnRandomness(0), closing(task.make()) as env:
-        one = max(
-            psutil.Process().memory_info().rss - before,
-            MUJOCO if hasattr(env.unwrapped, "model") else RECORDS,
-        )
+    one = RECORDS
+    if not task.envs:
+        with OwnRandomness(0), closing(task.make()) as env:
+            one = max(
+                psutil.Process().memory_info().rss - before,
+                MUJOCO if hasattr(env.unwrapped, "model") else one,
+            )
     compiled, episodes = str(task.fast).startswith("Reacher"), log.episodes + log.final_episodes
     own = 2 if compiled else training + 2 + (log.episodes if task.fast else 2)
     return own * one + episodes * (200 + 400 * task.codec.action_columns), one * min(

@@ -35,6 +35,8 @@ def statistics(samples: Samples, runs: int) -> Metrics:
         with np.errstate(all="ignore"):
             if name.startswith("loss/"):
                 metrics[name] = -x.mean(1) if name == "loss/actor" else 0.5 * (x * x).mean(1)
+            elif name.startswith("policy/"):
+                metrics[name] = x.mean(1)
             else:
                 metrics[f"{name}/mean"], metrics[f"{name}/max"] = x.mean(1), x.max(1)
                 metrics[f"{name}/ess"] = x.mean(1) ** 2 / (x * x).mean(1)
@@ -109,6 +111,7 @@ class NeuralLearner(Learner):
     def measure(self) -> Callable[[], Metrics]:
         rates = {f"lr/{name}": rate for name, rate in self.updater.step_sizes(self.updates).items()}
         known, scores = dict(sorted(self._statistics().items())) | rates, self.evaluator.measure()
+        known |= self.source.metrics()
         return lambda: scores() | known
 
     def failures(self) -> Sequence[Failure | None]:

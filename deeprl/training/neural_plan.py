@@ -12,6 +12,7 @@ import torch
 
 from deeprl.agents import building as agents
 from deeprl.agents.base import Agent
+from deeprl.config.checks import fit_length
 from deeprl.config.conversion import to_plain, value_at
 from deeprl.envs import building as envs
 from deeprl.envs.behaviors import Behavior
@@ -85,7 +86,11 @@ class Parts:
 
         label = "behaviour policy" if self.log is None and job.behavior.name != "online" else "random policy"
         pool = workers.WorkerPool(cleanup, player, len(runs), spare, in_subprocess=spare > 0)
-        return EpisodeEvaluator(agents.policy_with_state(agent), pool, label if runs[0].number == 0 else None)
+        policy, shared = (
+            agents.policy_with_state(agent),
+            task.single and task is self.task and self.log is None,
+        )
+        return EpisodeEvaluator(policy, pool, label if runs[0].number == 0 else None, shared)
 
     def _source(self, agent: Agent, runs: Sequence[Run], spare: int, cleanup: ExitStack) -> sources.Source:
         if self.log is not None:
@@ -119,6 +124,28 @@ def _check_actions(job: Job, codec: Codec) -> None:
         needed, given = ("continuous", "discrete") if codec.discrete else ("discrete", "continuous")
         others = f"cofpac, ace, offpac and {'deep_bounded_ac' if codec.discrete else 'td3'}"
         raise UserError(f"algo={job.algo.name} needs {needed} actions; {others} take {given} ones")
+
+
+def _follow_task(job: Job, codec: Codec, task: Task | None) -> None:
+    """Fill in the settings that were left to the task's facts."""
+    algo = job.algo
+    if task is not None and task.envs and job.env.kind != "log":
+        algo.envs = task.envs
+        if algo.fresh_batch:
+            algo.steps_per_update, algo.warmup = algo.envs, -(-algo.warmup // algo.envs) * algo.envs
+        if task.single and (job.runs > 1 or job.grid):
+            raise UserError(
+                "only one instance of this environment can exist, so a job has one run: give each seed and "
+                "setting its own job"
+            )
+    if not job.steps:
+        job.steps = max(100_000 * min(codec.action_columns, 3), 2 * algo.warmup)
+        fit_length(job)
+    if algo.critic.n_step is None:  # a thirtieth of the horizon
+        algo.critic.n_step = max(1, round(1 / max(30 * (1 - (job.env.discount or 0)), 0.3)))
+    algo.critic.n_step = min(
+        algo.critic.n_step, max(1, min(algo.warmup, algo.replay_size or algo.warmup) // algo.envs)
+    )
 
 
 def _trial_agent(parts: Parts) -> Agent:
@@ -163,7 +190,7 @@ def _backward_pass() -> None:
     torch.ones(1, requires_grad=True).sum().backward()
 
 
-def neural_plan(job: Job, directory: Path, init: str | None) -> Plan:
+def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack) -> Plan:
     """`init` is the run to start from, if any."""
     device, log = choose_device(job.device), None
     if job.env.kind == "log":
@@ -175,7 +202,11 @@ def neural_plan(job: Job, directory: Path, init: str | None) -> Plan:
     else:
         task = envs.task(job.env)
         codec, job.env.discount, scored = task.codec, task.discount, envs.evaluation_task(job.env, task)
+    tasks = [t for t in (task, scored) if t is not None]
+    for each in tasks:
+        cleanup.callback(each.close)
     _check_actions(job, codec)
+    _follow_task(job, codec, task)
     parts = Parts(job, directory, device, codec, task, scored, log)
     on_device, per_run, per_core = memory.neural(job, codec, task)
     plan = Plan(
@@ -190,7 +221,7 @@ def neural_plan(job: Job, directory: Path, init: str | None) -> Plan:
         device=device,
         cores_per_run=3,
         controls=task is not None,
-        tasks=[t for t in (task, scored) if t is not None],
+        tasks=tasks,
         learner_trials=[_backward_pass] * (device == "cpu"),
     )
     memory.require(job, plan)
@@ -207,6 +238,8 @@ def neural_plan(job: Job, directory: Path, init: str | None) -> Plan:
         plan.columns, plan.curve = ("eval/objective", "eval/return", "error/value"), "eval/objective"
         if task.problem is None:
             plan.columns, plan.curve = ("final/return", "final/objective"), "eval/return"
+            if task.single and scored is task and log is None:
+                plan.curve = "train/return"
             parts.limit = episode_limit(scored)
             plan.notes += limit_notes(scored, parts.limit) + task.notes()
     if job.behavior.name == "saved":

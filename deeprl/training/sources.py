@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,23 +14,31 @@ from deeprl.agents.building import policy_with_state
 from deeprl.agents.updates import to_device
 from deeprl.envs import samplers
 from deeprl.envs.behaviors import Behavior
-from deeprl.envs.collector import Collector
+from deeprl.envs.collector import Collector, collector
 from deeprl.envs.task import Task
 from deeprl.errors import Failure
+from deeprl.evaluation.outcome import Metrics
 from deeprl.nn import state
 from deeprl.nn.actor import Policy
 from deeprl.nn.layout import Layout
 from deeprl.nn.replay import Replay
 from deeprl.parallel import workers
 from deeprl.runs.replay_files import ReplayFiles
-from deeprl.runs.storage import Arrays
+from deeprl.runs.storage import Arrays, prefixed, section
+from deeprl.training.episode_records import EpisodeRecords
 
 if TYPE_CHECKING:
     from deeprl.datasets.transitions import Transitions
 
-AHEAD, ONLINE = 100, 5  # steps of each environment in a block, under fixed and online behaviour
+AHEAD = 100  # steps of each environment in a block, under a fixed behaviour
+ONLINE = 80  # rows in a block under online behaviour, though each environment takes 2 to 20 steps
 GROWTH = 1.02  # of the replay, between updates of the running statistics
-Block = tuple[ndarray, list[Failure | None]]  # as `Collector.collect` gives it, and each run's failure
+
+
+class Block(NamedTuple):
+    rows: ndarray  # as `Collector.collect` gives them
+    failures: list[Failure | None]
+    success: ndarray  # (runs, envs), of each environment's last episode
 
 
 class Source:
@@ -43,6 +51,9 @@ class Source:
 
     def prepare(self, rows: int) -> None:
         """Get ready for an update that samples this many rows."""
+
+    def metrics(self) -> Metrics:
+        return {}
 
     def checkpoint(self) -> Arrays:
         return {}
@@ -61,23 +72,35 @@ class Sampler:
         self.close = collector.simulators.close
 
     def _collect(self, steps: int, behavior: Behavior) -> Block:
-        return self.collector.collect(steps, behavior), list(self.collector.failures)
+        own = self.collector
+        rows = own.collect(steps, behavior)
+        return Block(rows, list(own.failures), own.simulators.success.reshape(own.shape).copy())
 
-    def act(self, policy_state: Arrays, steps: int) -> Block:
-        """Around the policy, if its state is given, and otherwise by the fixed behaviour."""
-        if self.policy is None or not policy_state:
-            return self._collect(steps, self.fixed)
-        state.load(self.policy, policy_state)
-        return self._collect(steps, samplers.around(self.policy, self.collector.task.codec, self.config))
+    def act(self, by_run: Arrays, steps: int) -> Block:
+        """Around the policy, if its state is given, or else by the fixed behaviour; but where `holding`."""
+        behavior = self.fixed
+        if self.policy is not None and (policy_state := section(by_run, "policy/")):
+            state.load(self.policy, policy_state)
+            behavior = samplers.around(self.policy, self.collector.task.codec, self.config)
+        return self._collect(steps, self.collector.holding(by_run["holding"], behavior))
 
     def repeat(self, record: Arrays, steps: int) -> Block:
         """Take recorded actions, with their log μ, again."""
         moves = zip(*(np.split(record[name], steps, 1) for name in ("action", "log_mu")))
         return self._collect(steps, lambda obs, noise: next(moves))  # type: ignore[arg-type,return-value]
 
+    def skip(self, record: Arrays, time: int) -> ndarray:
+        return self.collector.skip(record["episodes"], record["age"], record["action"], time)
+
     def restart(self, _: Arrays, time: int) -> Block:
         self.collector.restart(time)
         return self._collect(0, self.fixed)
+
+
+def kept_rows(algo: settings.Neural, steps: int) -> int:
+    """The most that a replay holds: those to sample, with a block's margin, in whole steps."""
+    sampled = steps if algo.replay_size is None else min(steps, algo.replay_size + AHEAD * algo.envs)
+    return (-(-sampled // algo.envs) + AHEAD) * algo.envs
 
 
 class Simulated(Source):
@@ -98,43 +121,69 @@ class Simulated(Source):
         spare: int,
         cleanup: ExitStack,
     ) -> None:
-        algo, seeds = job.algo, agent.spec.seeds
+        algo, seeds, zeros = job.algo, agent.spec.seeds, agent.scaler.mean.new_zeros
         self.task, self.policy, self.envs = task, policy_with_state(agent), algo.envs
         self.online = job.behavior.name == "online"
+        self.recorded = self.online or task.single  # a fixed behaviour's returns are otherwise no news
         self.files = files if self.online or not task.is_stock else None
         self.warmup, self.end = (-(-n // algo.envs) * algo.envs for n in (algo.warmup, job.steps))
         self.random_until = 0 if job.init else self.warmup  # a warm start explores from its policy
+        self.hold = job.behavior.hold * (self.online and not job.init)
         self.rows = self.counted = self.written = 0  # collected; in the statistics; on disk
-        self.failures = [None] * len(seeds)
+        self.failures, self.kept = [None] * len(seeds), kept_rows(algo, job.steps)
         layout = Layout(task.codec.observations, task.codec.action_columns)
-        shape = (len(seeds), self.end + (AHEAD + 1) * algo.envs, layout.width)
-        self.replay = Replay(layout, agent.scaler.mean.new_zeros(shape), algo.envs, agent.scaler)
+        self.replay = Replay(
+            layout, zeros(len(seeds), self.kept + algo.envs, layout.width), algo.envs, agent.scaler
+        )
+        self.records, self.returns = EpisodeRecords(len(seeds), algo.envs), zeros(len(seeds), 1, algo.envs)
 
         def sampler(part: slice) -> Sampler:
             policy = copy_policy(part) if self.online else None
-            return Sampler(Collector(task, seeds[part], algo.envs), fixed, job.behavior, policy)
+            return Sampler(collector(task, seeds[part], algo.envs), fixed, job.behavior, policy)
 
         self.pool = workers.WorkerPool(cleanup, sampler, len(seeds), spare, in_subprocess=spare > self.online)
         self.pending: Callable[[], list[Block]] | None = None
 
+    @property
+    def oldest(self) -> int:
+        return max(0, self.rows - self.kept)
+
     def _request(self) -> Callable[[], list[Block]]:
-        if self.online and self.rows >= self.random_until:
-            return self.pool.submit(Sampler.act, state.arrays(self.policy, len(self.failures)), ONLINE)
-        until = self.warmup if self.online else self.end
-        return self.pool.submit(Sampler.act, {}, min(AHEAD, (until - self.rows) // self.envs))
+        """Random actions are held until the task has given some signals, for half of the run at most."""
+        holding = self.records.arrays["signals"].sum(1) < self.hold * (2 * self.rows < self.end)
+        by_run, steps = {"holding": holding}, int(np.clip(ONLINE // self.envs, 2, 20))
+        if not self.online:
+            steps = min(AHEAD, (self.end - self.rows) // self.envs)
+        elif self.rows < self.random_until:
+            steps = min(steps, (self.random_until - self.rows) // self.envs)
+        else:
+            by_run |= prefixed(state.arrays(self.policy, len(holding)), "policy/")
+        return self.pool.submit(Sampler.act, by_run, steps)
 
-    def _received(self, parts: Sequence[Block]) -> ndarray:
-        self.failures = [failure for _, failures in parts for failure in failures]
-        return np.concatenate([block for block, _ in parts])
+    def _received(self, parts: Sequence[Block]) -> Block:
+        rows, failures, success = zip(*parts)
+        self.failures = [failure for some in failures for failure in some]
+        return Block(np.concatenate(rows), self.failures, np.concatenate(success))
 
-    def _append(self, block: ndarray) -> None:
-        rows = self.replay.rows
-        rows[:, self.rows : self.rows + block.shape[1]] = to_device(block, rows.device)
-        self.rows += block.shape[1] - self.envs
+    def _by_step(self, rows: Any) -> dict[str, Any]:
+        """The fields of whole steps' rows, as (runs, steps, envs, ·)."""
+        return self.replay.layout.fields(rows.reshape(len(rows), -1, self.envs, rows.shape[-1]))
+
+    def _append(self, block: Block) -> None:
+        self.replay.write(self.rows, to_device(block.rows, self.replay.rows.device))
+        self.rows += block.rows.shape[1] - self.envs
+        if self.recorded:
+            self.records.add(self._by_step(block.rows[:, : -self.envs]), block.success)
 
     def _count(self, rows: int) -> None:
-        fields = self.replay.layout.fields(self.replay.rows[:, self.counted : rows])
-        self.policy.scaler.observe(fields["obs"], fields["reward"])
+        scaler, start = self.policy.scaler, max(self.counted, self.oldest)
+        for _, part in self.replay.spans(start, rows):
+            fields = self.replay.layout.fields(part)
+            scaler.observe(fields["obs"], fields["reward"])
+        if scaler.by_return:
+            for _, part in self.replay.spans(start - start % self.envs, rows - rows % self.envs):
+                fields = self._by_step(part)
+                scaler.observe_returns(fields["reward"][..., 0], fields["terminated"][..., 0], self.returns)
         self.counted = rows
 
     def collect(self, rows: int) -> None:
@@ -149,22 +198,30 @@ class Simulated(Source):
             self.collect(self.warmup)
             self._count(self.warmup)
         self.collect(rows)
-        if rows > GROWTH * self.counted:
+        if rows > min(GROWTH * self.counted, self.counted + self.kept // 4):
             self._count(rows)
+
+    def metrics(self) -> Metrics:
+        return self.records.metrics() if self.recorded else {}
 
     def checkpoint(self) -> Arrays:
         if self.files is not None and self.rows > self.written:
-            self.files.write(self.written, self._on_host(self.written, self.rows + self.envs))
+            self.files.forget(self.written - self.kept, self.replay.layout.width)
+            for first, part in self.replay.spans(max(self.written, self.oldest), self.rows + self.envs):
+                self.files.write(first, part.cpu().numpy())
             self.written = self.rows
+        counts = {"rows": self.written, "counted": self.counted}
         return {
-            "rows": np.full(len(self.failures), self.written),
-            "counted": np.full(len(self.failures), self.counted),
+            **{name: np.full(len(self.failures), count) for name, count in counts.items()},
+            **prefixed({name: array.copy() for name, array in self.records.arrays.items()}, "records/"),
+            "returns": self.returns.cpu().numpy().copy(),
         }
 
-    def _on_host(self, start: int, stop: int) -> ndarray:
-        return self.replay.rows[:, start:stop].cpu().numpy()
+    def _field(self, name: str, start: int, stop: int) -> ndarray:
+        where = self.replay.layout.slices[name]
+        return torch.cat([part[..., where] for _, part in self.replay.spans(start, stop)], 1).cpu().numpy()
 
-    def _repeated(self, record: Mapping[str, ndarray]) -> Iterator[tuple[int, ndarray]]:
+    def _repeated(self, record: Mapping[str, ndarray]) -> Iterator[tuple[int, Block]]:
         """The blocks that recorded actions give, each with its first row's number. They start short."""
         start, rows = 0, record["action"].shape[1]
         while start < rows:
@@ -173,30 +230,55 @@ class Simulated(Source):
             yield start, self._received(self.pool.submit(Sampler.repeat, part, (stop - start) // self.envs)())
             start = stop
 
+    def _skipped(self) -> bool:
+        """Bring stock environments to where they were, by the steps of their present episodes alone."""
+        records = self.records.arrays
+        start = self.rows - max(1, records["age"].max()) * self.envs
+        if not self.task.is_stock or start < self.oldest:
+            return False
+        action = self._field("action", start, self.rows)
+        record = records | {"action": action.reshape(len(action), -1, self.envs, action.shape[-1])}
+        obs = np.concatenate(self.pool.submit(Sampler.skip, record, self.rows // self.envs)())
+        if not (same := np.array_equal(obs, self._field("obs", self.rows, self.rows + self.envs))):
+            self.pool.submit(Sampler.restart, {}, 0)()
+        return same
+
     def _caught_up(self) -> bool:
-        """Bring the environments to where they were. False as soon as they do not repeat the replay."""
-        fields = self.replay.layout.fields
-        past = self._on_host(0, self.rows + self.envs)
-        return self.task.repeats and all(
-            np.array_equal(block[:, : -self.envs], past[:, start : start + block.shape[1] - self.envs])
-            for start, block in self._repeated(fields(past[:, : self.rows]))
+        """Bring the environments to where they were, step by step. False as soon as they do not repeat."""
+        if not self.task.repeats or self.oldest:
+            return False
+        record = {name: self._field(name, 0, self.rows) for name in ("action", "log_mu")}
+        return all(
+            np.array_equal(
+                rows := block.rows[:, : -self.envs], self.replay.rows[:, k : k + rows.shape[1]].cpu()
+            )
+            for k, block in self._repeated(record)
         )
 
     def restore(self, saved: Mapping[str, ndarray]) -> None:
         self.counted, self.written = int(saved["counted"][0]), int(saved["rows"].min())
-        if "record" in saved:  # see `migration.checkpoint`
+        if "returns" in saved:  # see `migration.checkpoint`, as for the `record`
+            self.returns.copy_(torch.from_numpy(saved["returns"]))
+            self.records.arrays = {name: array.copy() for name, array in section(saved, "records/").items()}
+        if "record" in saved:
             action, log_mu = np.split(saved["record"], [-1], -1)
             for _, block in self._repeated({"action": action, "log_mu": log_mu}):
                 self._append(block)
         elif self.files is not None and self.written:
-            self.rows = self.written
-            for run, rows in enumerate(self.replay.rows):
-                stored = self.files.read(run, self.rows + self.envs, self.replay.layout.width)
-                rows[: len(stored)] = torch.from_numpy(stored)
-            if not self._caught_up():  # the episodes under way are cut, and new ones begin
-                self.replay.layout.fields(self.replay.rows)["last"][:, self.rows - self.envs : self.rows] = 1
-                self._append(self._received(self.pool.submit(Sampler.restart, {}, self.rows // self.envs)()))
-                self.written -= self.envs
+            self.rows, width = self.written, self.replay.layout.width
+            for run in range(len(self.failures)):
+                for first, piece in self.files.read(run, self.oldest, self.rows + self.envs, width):
+                    self.replay.write(first, torch.from_numpy(piece)[None], slice(run, run + 1))
+            if not (self._skipped() or self._caught_up()):
+                self._cut()
+
+    def _cut(self) -> None:
+        """End the episodes under way, and begin new ones."""
+        for _, part in self.replay.spans(self.rows - self.envs, self.rows):
+            self.replay.layout.fields(part)["last"].fill_(1)
+        self.records.cut()
+        self._append(self._received(self.pool.submit(Sampler.restart, {}, self.rows // self.envs)()))
+        self.written -= self.envs
 
 
 class Logged(Source):

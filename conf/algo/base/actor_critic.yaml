@@ -1,5 +1,9 @@
 # @package _global_
-defaults: [neural, _self_]
+defaults:
+  - neural
+  - _self_
+  - optional /tuned/behavior: ${recipe}/${behavior}
+
 algo:
   agent: deeprl.agents.actor_critic:ActorCritic
   time_limit_is_terminal: false
@@ -8,3 +12,4 @@ algo:
     discount: ${if_finite:null,0.9}  # at most env.discount
     width: 0.3  # in the ratio, the policy's deviation is at least this
     normalize: true
+    min_ess: 0.1

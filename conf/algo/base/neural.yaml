@@ -17,7 +17,10 @@ algo:
   batch_size: 256
   replayed_batches: 1
   fresh_batch: false
+  replay_size: null  # how many of the latest transitions are sampled; null is all
+  recency: false
   standardize: true
+  scale_by_return: false
   capture: null  # record one update and replay it; null does so unless a class is your own
   actor:
     encoder: null  # null is algo.encoder
@@ -39,7 +42,12 @@ algo:
     std: 0.05
     learn_std: false
     truncated: true
+    squashed: false
     entropy: 0.02
+    entropy_lr: 0.0
+    target_entropy: -0.5
+    final_entropy: 0.0
+    target_share: 0.3
     saturation: 0.0005
     trust: 1.0
   critic:
@@ -60,6 +68,8 @@ algo:
     rule: semi_gradient
     ridge: 0.0
     h_penalty: 0.0
+    bins: 0
+    n_step: 1
     twin: ${if_finite:false,true}
     pessimism: 1.0
     quadratic: ${if_finite:false,true}

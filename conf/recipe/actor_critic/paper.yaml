@@ -22,6 +22,7 @@ algo:
     discount: null
     width: null
     normalize: false
+    min_ess: 0.0
   actor:
     hidden: [64, 64]
     activation: relu
