@@ -26,24 +26,23 @@ def closed_classes(chain: sparse.csr_array) -> ndarray:
     return np.where(leaks[label], -1, label)
 
 
-def reachable(chain: sparse.csr_array, sources: ndarray) -> ndarray:
-    """Whether the (S, S) `chain` leads to each state from any of the states numbered in `sources`."""
-    return np.isfinite(csgraph.dijkstra(chain > 0, indices=sources, min_only=True, unweighted=True))
+def reachable(chain: sparse.sparray, sources: ndarray) -> ndarray:
+    """Whether the (S, S) `chain` leads to each state from any of the states that `sources` marks."""
+    graph, indices = sparse.csr_array(chain > 0), np.flatnonzero(sources)
+    return np.isfinite(csgraph.dijkstra(graph, indices=indices, min_only=True, unweighted=True))
 
 
-def endless(mdp: MDP, allowed: ndarray) -> ndarray:
-    """(S, A): the `allowed` actions that can be followed by others of them for ever, undiscounted."""
-    pairs = np.flatnonzero(allowed.ravel() & (_leaks(mdp.discounted) == 0))
-    kernel, owner = mdp.discounted[pairs].tocoo(), pairs // mdp.actions
-    source, target = owner[kernel.row], kernel.col
-    graph = sparse.csr_array((np.ones(len(source)), (source, target)), (mdp.states, mdp.states))
-    label = csgraph.connected_components(graph, connection="strong")[1]
-    kept = np.ones(len(pairs), bool)
-    kept[kernel.row[label[source] != label[target]]] = False
+def _graph(kernel: sparse.coo_array, owner: ndarray) -> sparse.csr_array:
+    """(S, S): where each state can lead. Row k of `kernel` is an action of the state `owner[k]`."""
+    return sparse.csr_array((kernel.data, (owner[kernel.row], kernel.col)), (kernel.shape[1],) * 2) > 0
+
+
+def _closed_under(mdp: MDP, pairs: ndarray) -> ndarray:
+    """(S, A): the most of these `pairs` that lead only to states which keep one of them."""
+    into, owner = (mdp.discounted[pairs] > 0).tocsc(), pairs // mdp.actions
+    kept, count = np.ones(len(pairs), bool), np.bincount(owner, minlength=mdp.states)
     # A state that is left with no action takes with it every action that may lead to it.
-    count = np.bincount(owner[kept], minlength=mdp.states)
-    lost = np.unique(target[kept[kernel.row] & (count[target] == 0)]).tolist()
-    into = kernel.tocsc()
+    lost = np.flatnonzero((count == 0) & (np.diff(into.indptr) > 0)).tolist()
     starts, rows, owners, left, keeps = (x.data for x in (into.indptr, into.indices, owner, count, kept))
     for state in lost:  # memoryviews, since they are indexed several times faster than arrays
         for row in rows[starts[state] : starts[state + 1]]:
@@ -52,13 +51,35 @@ def endless(mdp: MDP, allowed: ndarray) -> ndarray:
                 left[owners[row]] -= 1
                 if not left[owners[row]]:
                     lost.append(owners[row])
-    found = np.zeros(allowed.shape, bool)
+    found = np.zeros(mdp.available.shape, bool)
     found.flat[pairs[kept]] = True
     return found
 
 
-def with_stop(mdp: MDP, where: ndarray) -> MDP:
-    """`mdp` with a further, last action that ends the episode unpaid, in the states that `where` marks."""
+def endless(mdp: MDP, allowed: ndarray) -> ndarray:
+    """(S, A): the `allowed` actions that can be followed by others of them for ever, undiscounted."""
+    pairs = np.flatnonzero(allowed.ravel() & (_leaks(mdp.discounted) == 0))
+    kernel, owner = mdp.discounted[pairs].tocoo(), pairs // mdp.actions
+    label = csgraph.connected_components(_graph(kernel, owner), connection="strong")[1]
+    return _closed_under(mdp, np.delete(pairs, kernel.row[label[owner[kernel.row]] != label[kernel.col]]))
+
+
+def sure_to_end(mdp: MDP) -> ndarray:
+    """(S, A): the actions after which some policy still meets an ending or a discount for certain."""
+    leaky = _leaks(mdp.discounted) > 0
+    waits = mdp.available & mdp.stays_put & ~leaky.reshape(mdp.available.shape)
+    kept = mdp.available & ~waits  # waiting is no way out, and would slow the search
+    while True:
+        pairs = np.flatnonzero(kept)
+        owner, exits = pairs // mdp.actions, (kept & leaky.reshape(kept.shape)).any(1)
+        hopeful = reachable(_graph(mdp.discounted[pairs].tocoo(), owner).T, exits)
+        kept, before = _closed_under(mdp, pairs[hopeful[owner]]), kept
+        if np.array_equal(kept, before):
+            return kept | (waits & hopeful[:, None])
+
+
+def with_stop(mdp: MDP, where: ndarray, prizes: ndarray | float = 0.0) -> MDP:
+    """`mdp` with a further, last action that ends the episode for a prize, in the states marked `where`."""
     states = np.flatnonzero(where)
     counts = np.column_stack([np.diff(mdp.offsets).reshape(mdp.available.shape), where])
     places = mdp.offsets[(states + 1) * mdp.actions]
@@ -68,7 +89,7 @@ def with_stop(mdp: MDP, where: ndarray) -> MDP:
         offsets=np.concatenate([[0], np.cumsum(counts)]),
         next_state=np.insert(mdp.next_state, places, states),
         probability=np.insert(mdp.probability, places, 1),
-        reward=np.insert(mdp.reward, places, 0),
+        reward=np.insert(mdp.reward, places, np.broadcast_to(prizes, mdp.states)[states]),
         time=np.insert(mdp.time, places, 1),
         discount=np.insert(mdp.discount, places, 0),
         ends=np.insert(mdp.ends, places, True),

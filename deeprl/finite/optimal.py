@@ -1,19 +1,17 @@
-"""Optimal control by sparse dynamic programming, under the discounted or the average criterion."""
+"""Optimal control by sparse dynamic programming, under the discounted, total or average criterion."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 from numpy import ndarray
-from scipy import sparse
-from scipy.sparse import csgraph, linalg
 
 from deeprl.errors import UserError
-from deeprl.finite import cycles
+from deeprl.finite import chains, cycles
+from deeprl.finite.chains import DENSE_STATES, TOLERANCE
 from deeprl.finite.mdp import MDP
 
-DENSE_STATES = 300
-TOLERANCE = 1e-12  # relative to the largest value
 MAX_SWEEPS = 1_000_000
 UNDISCOUNTED_SWEEPS = 2000  # after which value iteration turns to exact evaluations
 # Sweeps between exact evaluations. They are far cheaper than solves, and carry the news further.
@@ -26,10 +24,11 @@ class Solution:
 
     Attributes:
         policy: (S,) actions, −1 in terminal states.
-        values: (S,); under the average criterion, relative to the first state's.
-        gain: reward per unit of time under the average criterion, and otherwise None.
+        values: (S,), −∞ in dead ends. Under the average criterion, the bias.
+        gain: reward per unit of time from the start under the average criterion, and otherwise None.
         residual: the largest error in Bellman's equation.
         iterations: improvements for policy iteration, and sweeps for value iteration.
+        gains: (S,) the gain from each state, or None.
     """
 
     policy: ndarray
@@ -37,38 +36,7 @@ class Solution:
     gain: float | None
     residual: float
     iterations: int
-
-
-def _acyclic_solve(A: sparse.csr_array, b: ndarray) -> ndarray:
-    """With no cycles but self-loops, Jacobi's sweeps are exact after as many as the longest path."""
-    diagonal = A.diagonal()
-    rest, x = A - sparse.diags_array(diagonal), np.zeros_like(b)
-    for _ in range(1000):
-        x, before = (b - rest @ x) / diagonal, x
-        if np.array_equal(x, before):
-            return x
-    return linalg.spsolve(A.tocsc(), b)
-
-
-def _linear_solve(A: sparse.csr_array, b: ndarray, guess: ndarray | None) -> ndarray:
-    """Krylov methods suit well-mixed chains, where LU fills in; LU suits long thin ones."""
-    if len(b) <= DENSE_STATES:
-        return np.linalg.solve(A.toarray(), b)
-    if np.bincount(csgraph.connected_components(A, connection="strong")[1]).max() == 1:
-        return _acyclic_solve(A, b)
-    with np.errstate(all="ignore"):
-        for method, limit in ((linalg.bicgstab, 200), (linalg.lgmres, 10)):
-            x, _ = method(A, b, x0=guess, rtol=1e-13, maxiter=limit)
-            if abs(A @ x - b).max() <= 10 * TOLERANCE * max(abs(x).max(), abs(b).max()):
-                return x
-    return linalg.spsolve(A.tocsc(), b)
-
-
-def _chooser(mdp: MDP, policy: ndarray) -> sparse.csr_array:
-    """(S, S·A): picks a policy's rows. `policy` is (S,) actions or (S, A) probabilities."""
-    weights = policy if policy.ndim == 2 else policy[:, None] == np.arange(mdp.actions)
-    s, a = np.nonzero(weights)
-    return sparse.csr_array((weights[s, a] * 1.0, (s, s * mdp.actions + a)), (mdp.states, weights.size))
+    gains: ndarray | None = None
 
 
 def _refuse_endless(mdp: MDP, states: ndarray) -> None:
@@ -78,29 +46,16 @@ def _refuse_endless(mdp: MDP, states: ndarray) -> None:
 
 
 def evaluate(mdp: MDP, policy: ndarray, guess: ndarray | None = None) -> tuple[ndarray, float | None]:
-    """A policy's values, and its gain under the average criterion.
+    """A policy's values, and its gain from the start under the average criterion.
 
     `policy` is (S,) actions or (S, A) probabilities. A `guess` at the values may speed the solve.
     """
-    choose = _chooser(mdp, policy)
-    chain, reward = choose @ mdp.discounted, choose @ mdp.mean_reward.ravel()
-    identity = sparse.eye_array(mdp.states, format="csr")
-    classes = cycles.closed_classes(chain) if mdp.discount.max() == 1 else np.full(mdp.states, -1)
-    closed = classes >= 0
-    if not mdp.average:
-        _refuse_endless(mdp, np.flatnonzero(closed & (reward != 0)))
-        if closed.any():  # staying for ever, unpaid, is worth 0
-            chain = sparse.diags_array(1.0 - closed) @ chain
-        return _linear_solve(identity - chain, reward, guess), None
-    if len(np.unique(classes[closed])) != 1 or mdp.ends.any():
-        raise UserError(
-            "the average criterion needs every policy to settle in one set of recurrent states, "
-            "with no terminal state: use a discount"
-        )
-    # h = r − g t + P h, with h(0) = 0: the gain takes the place of h(0) among the unknowns.
-    time = sparse.csr_array((choose @ mdp.mean(mdp.time).ravel())[:, None])
-    x = _linear_solve(sparse.hstack([time, (identity - chain)[:, 1:]], format="csr"), reward, None)
-    return np.concatenate([[0.0], x[1:]]), float(x[0])
+    if mdp.average:
+        values, gains = chains.bias_and_gain(mdp, policy)
+        return values, mdp.at_start(gains)
+    values = chains.totals(mdp, policy, guess)
+    _refuse_endless(mdp, np.flatnonzero(~np.isfinite(values)))
+    return values, None
 
 
 def score(mdp: MDP, values: ndarray, gain: float | None) -> float:
@@ -108,20 +63,25 @@ def score(mdp: MDP, values: ndarray, gain: float | None) -> float:
 
     `values` and `gain` are as `evaluate` returns them.
     """
-    return float(mdp.start @ values) if gain is None else gain
+    return mdp.at_start(values) if gain is None else gain
 
 
-def _backup(mdp: MDP, values: ndarray, gain: float | None) -> tuple[ndarray, ndarray]:
-    """Action values, −∞ where unavailable, and their maximum in each state, 0 where terminal."""
-    q = mdp.mean_reward + (mdp.discounted @ values).reshape(mdp.available.shape)
-    q = np.where(mdp.available, q if gain is None else q - gain * mdp.mean(mdp.time), -np.inf)
+def backup(mdp: MDP, values: ndarray, reward: ndarray | None = None) -> tuple[ndarray, ndarray]:
+    """Action values, −∞ where unavailable, and their maximum in each state, 0 where terminal.
+
+    An (S, A) `reward` takes the place of the MDP's own.
+    """
+    q = (mdp.discounted @ values).reshape(mdp.available.shape)
+    q = np.where(mdp.available, q + (mdp.mean_reward if reward is None else reward), -np.inf)
     best = reduce(np.maximum, q.T) if mdp.actions < 16 else q.max(1)  # NumPy is slow along a short axis
     return q, np.where(best > -np.inf, best, 0.0)
 
 
-def _solution(mdp: MDP, policy: ndarray, values: ndarray, gain: float | None, iterations: int) -> Solution:
-    residual = float(abs(_backup(mdp, values, gain)[1] - values).max())
-    return Solution(np.where(mdp.available.any(1), policy, -1), values, gain, residual, iterations)
+def _solution(
+    mdp: MDP, policy: ndarray, values: ndarray, iterations: int, reward: ndarray | None = None
+) -> Solution:
+    residual = float(abs(backup(mdp, values, reward)[1] - values).max())
+    return Solution(np.where(mdp.terminal, -1, policy), values, None, residual, iterations)
 
 
 def _margin(mdp: MDP, policy: ndarray, values: ndarray) -> float:
@@ -133,42 +93,34 @@ def _margin(mdp: MDP, policy: ndarray, values: ndarray) -> float:
 
 
 def _improve(
-    mdp: MDP, policy: ndarray, values: ndarray, gain: float | None, margin: float, sweeps: int
+    mdp: MDP, policy: ndarray, values: ndarray, margin: float, sweeps: int, reward: ndarray | None = None
 ) -> tuple[ndarray, int]:
-    """A better policy, or the same if there is none, and how many of the `sweeps` were needed.
+    """A better policy, or the same if there is none, and how many iterations that counts as.
 
     An action gives way only to a strictly better one. Waiting always ties with the action that it puts
     off, so a policy that was merely greedy could wait for ever and earn nothing.
     """
     policy, first_pair = policy.copy(), np.arange(mdp.states) * mdp.actions
-    terminal = np.flatnonzero(~mdp.available.any(1))
     for sweep in range(1, sweeps + 1):
-        q, best = _backup(mdp, values, gain)
+        q, best = backup(mdp, values, reward)
         held = q.ravel()[first_pair + policy]
-        held[terminal] = 0
+        held[mdp.terminal] = 0
         if (best - (held if sweep == 1 else values)).max() <= margin:
             break
         better = np.flatnonzero(best > held + margin / 10)
         policy[better], held[better] = q[better].argmax(1), best[better]
         values = held
-    return policy, sweep
+    return policy, sweep if sweeps == VALUE_SWEEPS else 1
 
 
 def _still_ending(mdp: MDP, policy: ndarray, before: ndarray) -> ndarray:
     """An improvement that closes a cycle has found endless rewards, or is only rounding and is undone."""
     while True:
-        choose = _chooser(mdp, policy)
-        chain, reward = choose @ mdp.discounted, choose @ mdp.mean_reward.ravel()
+        chain, reward = chains.chain_of(mdp, policy)
         classes = cycles.closed_classes(chain)
-        closed = np.flatnonzero(classes >= 0)
-        if (policy[closed] == before[closed]).all():
+        if (policy == before)[classes >= 0].all():
             return policy
-        # What one lap pays: from the first state of each class until the chain is back there.
-        first = np.unique(classes[closed], return_index=True)[1]
-        onward = sparse.diags_array(1.0 - np.isin(np.arange(len(closed)), first))
-        A = sparse.eye_array(len(closed), format="csr") - chain[closed][:, closed] @ onward
-        lap, size = (_linear_solve(A, r, None)[first] for r in (reward[closed], abs(reward[closed])))
-        _refuse_endless(mdp, closed[first[lap > 100 * TOLERANCE * size]])
+        _refuse_endless(mdp, np.flatnonzero(chains.drift(chain, reward, classes) > 0))
         policy = np.where(classes >= 0, before, policy)
 
 
@@ -180,34 +132,89 @@ def _iterate(
     With `must_end`, the policy ends from every state, and so will its successors.
     """
     seen, slack, iterations = set[int](), 1.0, 0
-    values, gain = evaluate(mdp, policy, values)
+    values, _ = evaluate(mdp, policy, values)
     while True:
         margin = slack * _margin(mdp, policy, values)
-        better, swept = _improve(mdp, policy, values, gain, margin, 1 if mdp.average else sweeps)
-        iterations += swept if sweeps == VALUE_SWEEPS else 1
+        better, swept = _improve(mdp, policy, values, margin, sweeps)
+        iterations += swept
         if np.array_equal(better, policy):
-            return _solution(mdp, policy, values, gain, iterations)
+            return _solution(mdp, policy, values, iterations)
         seen.add(hash(policy.tobytes()))
         policy = _still_ending(mdp, better, policy) if must_end else better
-        before = values if gain is None else gain
-        values, gain = evaluate(mdp, policy, values)
+        before, values = values, evaluate(mdp, policy, values)[0]
         # Only rounding can make a policy worse or bring one back. Wider ties then end the search.
-        if hash(policy.tobytes()) in seen or np.any((values if gain is None else gain) < before - margin):
+        if hash(policy.tobytes()) in seen or np.any(values < before - margin):
             slack *= 10
+
+
+def _towards(mdp: MDP, policy: ndarray, prizes: ndarray, margin: float) -> ndarray:
+    """`policy`, changed where it pays to move on before stopping for a state's prize. An ending pays 0."""
+    unpaid = replace(mdp, reward=np.zeros_like(mdp.reward), average=False, goal=None)
+    stopping = cycles.with_stop(unpaid, np.ones(mdp.states, bool), prizes)
+    top = max(prizes.max(), 0) if mdp.ends.any() else prizes.max()
+    forgone = np.maximum(top * stopping.mean(stopping.ends) - stopping.mean_reward, 0)
+    first = cycles.way_out(
+        stopping, np.where(stopping.available, 1e6 * forgone / (forgone.max() or 1), np.inf)
+    )
+    best = _iterate(stopping, first, None, POLICY_SWEEPS, must_end=True)
+    return np.where((best.values > prizes + margin) & (best.policy < mdp.actions), best.policy, policy)
+
+
+def _net_reward(mdp: MDP, gains: ndarray, margin: float) -> tuple[ndarray, bool]:
+    """(S, A) r − g t, or −∞ for an action that leads to a lower gain; and whether any leads to a higher."""
+    onward, best = backup(mdp, gains, np.zeros(mdp.available.shape))
+    keeps = onward >= np.minimum(gains, best)[:, None] - margin
+    net = mdp.mean_reward - gains[:, None] * mdp.mean_time
+    return np.where(keeps, net, -np.inf), bool((best > gains + margin).any())
+
+
+def _average_reward(mdp: MDP, sweeps: int) -> Solution:
+    """Howard's multichain policy iteration: raise the gains and, where they tie, the bias.
+
+    His step for the gains carries news of a better class only one state further. Here it is an optimal
+    stopping problem, solved in full.
+    """
+    values, gains = chains.bias_and_gain(mdp, mdp.uniform_policy)
+    policy = backup(mdp, values, mdp.mean_reward - gains[:, None] * mdp.mean_time)[0].argmax(1)
+    values, gains = chains.bias_and_gain(mdp, policy)
+    seen, slack, iterations = set[int](), 1.0, 0
+    while True:
+        seen.add(hash(policy.tobytes()))
+        tie = _margin(mdp, policy, gains * mdp.mean_time.max()) / mdp.mean_time.max()
+        reward, rises = _net_reward(mdp, gains, tie)
+        better, swept = _towards(mdp, policy, gains, slack * tie) if rises else policy, 1
+        if np.array_equal(better, policy):
+            better, swept = _improve(
+                mdp, policy, values, slack * _margin(mdp, policy, values), sweeps, reward
+            )
+        iterations += swept
+        if np.array_equal(better, policy):
+            found = _solution(mdp, policy, values, iterations, reward)
+            return replace(found, gain=mdp.at_start(gains), gains=gains)
+        earned = chains.bias_and_gain(mdp, better)
+        if hash(better.tobytes()) in seen or not np.all(earned[1] >= gains - slack * tie):
+            slack *= 10  # as in `_iterate`
+        else:
+            policy, (values, gains) = better, earned
 
 
 def _may_linger(mdp: MDP) -> bool:
     """Whether an undiscounted cycle has a step that costs next to nothing, or pays."""
-    if mdp.average or mdp.discount.max() < 1:
+    if mdp.discount.max() < 1:
         return False
     cheap = mdp.available & (mdp.mean_reward >= -1e-6 * abs(mdp.mean_reward).max())
     return bool(cheap.any() and (cheap & cycles.endless(mdp, mdp.available)).any())
 
 
+def _free_stays(mdp: MDP) -> ndarray:
+    """(S, A): the actions by which one can stay for ever unpaid. A goal rules that out."""
+    return cycles.endless(mdp, (mdp.mean_reward == 0) & (mdp.goal is None))
+
+
 def _ending_policy(mdp: MDP, allowed: ndarray) -> tuple[ndarray, ndarray]:
     """A policy that ends, nearly greedy for the values of taking `allowed` actions at random; and those."""
     values, _ = evaluate(mdp, allowed / np.maximum(allowed.sum(1, keepdims=True), 1))
-    q = np.where(allowed, _backup(mdp, values, None)[0], -np.inf)
+    q = np.where(allowed, backup(mdp, values)[0], -np.inf)
     shortfall = np.where(allowed.any(1), q.max(1), 0)[:, None] - q
     return cycles.way_out(mdp, 1e6 * shortfall / (abs(values).max() or 1)), values
 
@@ -219,53 +226,94 @@ def _total_reward(mdp: MDP, sweeps: int) -> Solution:
     can stay for ever unpaid. So staying becomes an action that stops, and values rise from those of a
     policy that ends.
     """
-    stay = cycles.endless(mdp, mdp.mean_reward == 0)
+    stay = _free_stays(mdp)
     idle = np.asarray(stay.any(1))
-    classes = cycles.closed_classes(_chooser(mdp, mdp.uniform_policy) @ mdp.discounted)
-    trapped = classes >= 0
-    _refuse_endless(mdp, np.flatnonzero(trapped & ~np.isin(classes, classes[idle])))
     if not idle.any():
         return _iterate(mdp, *_ending_policy(mdp, mdp.available), sweeps, must_end=True)
     stopping = cycles.with_stop(mdp, idle)
+    trapped = cycles.closed_classes(chains.chain_of(mdp, mdp.uniform_policy)[0]) >= 0
     # At first it stops only where it must, so that distant rewards are felt at once.
     start = _ending_policy(stopping, np.column_stack([mdp.available, idle & trapped]))
     best = _iterate(stopping, *start, sweeps, must_end=True)
     policy, values = best.policy, best.values
-    if (stops := np.flatnonzero(policy == mdp.actions)).size:
-        staying = cycles.reachable(_chooser(mdp, stay.argmax(1)) @ mdp.discounted, stops)
+    if (stops := policy == mdp.actions).any():
+        staying = cycles.reachable(chains.chain_of(mdp, stay.argmax(1))[0], stops)
         policy = np.where(staying, stay.argmax(1), policy)
         values = evaluate(mdp, policy, values)[0] if values[staying].any() else values
-    return _solution(mdp, policy, values, None, best.iterations)
+    return _solution(mdp, policy, values, best.iterations)
+
+
+def _around_dead_ends(mdp: MDP, solve: Callable[[MDP], Solution]) -> Solution:
+    """`solve` the part of `mdp` in which a policy is sure to end, or to stay unpaid.
+
+    The rest is worth −∞. There the policy has the best chance of reaching that part.
+    """
+    if mdp.discount.max() < 1 and mdp.goal is None:
+        return solve(mdp)
+    trapped = cycles.closed_classes(chains.chain_of(mdp, mdp.uniform_policy)[0]) >= 0
+    lost = mdp.terminal & (False if mdp.goal is None else ~mdp.goal)
+    if not (trapped | lost).any():
+        return solve(mdp)
+    idle = np.asarray(_free_stays(mdp).any(1))
+    safe = cycles.sure_to_end(cycles.with_stop(mdp, idle))[:, :-1]
+    doomed = lost | ~(mdp.terminal | safe.any(1))
+    if not doomed.any():
+        return solve(mdp)
+    if mdp.goal is None:
+        if not (mdp.discount.min() < 1 or idle.any()):
+            _refuse_endless(mdp, np.flatnonzero(trapped))
+        _refuse_unless_losing(mdp.restricted(cycles.endless(mdp, mdp.available & doomed[:, None])))
+    best = Solution(np.full(mdp.states, -1), np.zeros(mdp.states), None, 0.0, 0)
+    if safe.any():
+        best = solve(replace(mdp.restricted(safe), goal=None if mdp.goal is None else mdp.goal | doomed))
+    escape = _towards(mdp, np.where(mdp.terminal, -1, mdp.available.argmax(1)), -1.0 * doomed, TOLERANCE)
+    policy, values = np.where(doomed, escape, best.policy), np.where(doomed, -np.inf, best.values)
+    return replace(best, policy=policy, values=values)
+
+
+def _refuse_unless_losing(mdp: MDP) -> None:
+    """Going round for ever is worth −∞ only if every way of doing so loses in the long run."""
+    if (mdp.mean_reward > 0).any():
+        gains = _average_reward(replace(mdp, average=True), POLICY_SWEEPS).gains
+        assert gains is not None
+        level = gains * mdp.mean_time.max() >= -100 * TOLERANCE * abs(mdp.mean_reward).max()
+        _refuse_endless(mdp, np.flatnonzero(level & ~mdp.terminal))
 
 
 def policy_iteration(mdp: MDP) -> Solution:
     """The optimal policy and values of `mdp`, under its own criterion."""
-    if _may_linger(mdp):
-        return _total_reward(mdp, POLICY_SWEEPS)
-    values, gain = evaluate(mdp, mdp.uniform_policy)
-    return _iterate(mdp, _backup(mdp, values, gain)[0].argmax(1), values, POLICY_SWEEPS)
+    return _average_reward(mdp, POLICY_SWEEPS) if mdp.average else _around_dead_ends(mdp, _by_policies)
 
 
 def value_iteration(mdp: MDP) -> Solution:
-    """The optimal policy and values of `mdp`, which must not use the average criterion.
+    """The optimal policy and values of `mdp`, under its own criterion.
 
-    Undiscounted sweeps can settle on values that no policy earns, or take very long. In both cases the
-    policy is evaluated exactly after every `VALUE_SWEEPS` of them.
+    Undiscounted sweeps can settle on values that no policy earns, oscillate, or take very long. In those
+    cases the policy is evaluated exactly after every `VALUE_SWEEPS` of them.
     """
-    if mdp.average:
-        raise UserError("value iteration needs a discount; policy iteration solves the average criterion")
+    return _average_reward(mdp, VALUE_SWEEPS) if mdp.average else _around_dead_ends(mdp, _by_sweeps)
+
+
+def _by_policies(mdp: MDP) -> Solution:
+    if _may_linger(mdp):
+        return _total_reward(mdp, POLICY_SWEEPS)
+    values, _ = evaluate(mdp, mdp.uniform_policy)
+    return _iterate(mdp, backup(mdp, values)[0].argmax(1), values, POLICY_SWEEPS)
+
+
+def _by_sweeps(mdp: MDP) -> Solution:
     if _may_linger(mdp):
         return _total_reward(mdp, VALUE_SWEEPS)
     values, discount = np.zeros(mdp.states), mdp.discount.max()
     # Under one discount, a change that all states share can be summed to its limit (MacQueen's bounds).
-    extrapolates = mdp.discount.min() == discount < 1 and mdp.available.any(1).all()
+    extrapolates = mdp.discount.min() == discount < 1 and not mdp.terminal.any()
     for sweep in range(1, MAX_SWEEPS + 1):
-        q, best = _backup(mdp, values, None)
+        q, best = backup(mdp, values)
         change = best - values
         shared = (change.max() + change.min()) / 2 if extrapolates else 0.0
         if abs(change - shared).max() <= TOLERANCE * abs(best).max():
             best += shared and shared * discount / (1 - discount)
-            return _solution(mdp, q.argmax(1), best, None, sweep)
+            return _solution(mdp, q.argmax(1), best, sweep)
         if discount == 1 and sweep == UNDISCOUNTED_SWEEPS:
             found = _total_reward(mdp, VALUE_SWEEPS)
             return replace(found, iterations=sweep + found.iterations)

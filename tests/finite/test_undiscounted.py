@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deeprl import UserError
-from deeprl.finite import listing, optimal
+from deeprl.finite import chains, listing, optimal
 from deeprl.finite.mdp import MDP
 
 both = pytest.mark.parametrize("solve", [optimal.value_iteration, optimal.policy_iteration])
@@ -17,13 +17,13 @@ both = pytest.mark.parametrize("solve", [optimal.value_iteration, optimal.policy
 @pytest.fixture(autouse=True)
 def promptly(monkeypatch):
     """A solver that goes round in circles fails, and does not hang."""
-    backup, calls = optimal._backup, itertools.count()
+    backup, calls = optimal.backup, itertools.count()
 
     def counted(*arguments):
         assert next(calls) < 20_000, "the solver does not end"
         return backup(*arguments)
 
-    monkeypatch.setattr(optimal, "_backup", counted)
+    monkeypatch.setattr(optimal, "backup", counted)
 
 
 def parsed(rows, **options):
@@ -34,12 +34,16 @@ def parsed(rows, **options):
 
 
 def earned(P, R, policy):
-    """A policy's totals, NaN where it may be paid for ever, and its highest reward a step in the long run."""
+    """A policy's totals, and its highest reward a step in the long run.
+
+    A total is −∞ where the policy may lose for ever, and NaN where it may be paid for ever otherwise.
+    """
     states = np.arange(len(R))
     chain, reward = P[policy, states], R[states, policy]
     limit = np.linalg.matrix_power((np.eye(len(R)) + chain) / 2, 2**16)
-    total = np.linalg.solve(np.eye(len(R)) - chain + limit, reward)
-    return np.where(limit @ abs(reward) > 1e-9, np.nan, total), (limit @ reward).max()
+    total, gain = np.linalg.solve(np.eye(len(R)) - chain + limit, reward), limit @ reward
+    total[limit @ abs(reward) > 1e-9] = -np.inf
+    return np.where(limit @ (abs(reward) * (gain > -1e-9)) > 1e-9, np.nan, total), gain.max()
 
 
 @st.composite
@@ -67,7 +71,9 @@ def test_against_every_policy(solve, arrays, minimize):
     choices = [np.flatnonzero(row) if row.any() else [0] for row in P.any(2).T]
     totals, gains = zip(*(earned(P, R, np.array(policy)) for policy in itertools.product(*choices)))
     optimum = np.fmax.reduce(totals)
-    if max(gains) > 1e-9 or np.isnan(optimum).any():
+    undefined = np.isnan(totals).any(0) & ~np.isfinite(optimum)
+    can_end = P[..., -1].any() or np.isfinite(optimum[:-1]).any()
+    if max(gains) > 1e-9 or undefined.any() or not can_end:
         with pytest.raises(UserError, match="for ever"):
             solve(mdp)
     else:
@@ -116,8 +122,8 @@ def test_a_long_corridor(solve, slip, step):
 @pytest.mark.parametrize("discount", [0.9, 1.0, None])
 def test_inexact_solves_cannot_keep_policy_iteration_going(monkeypatch, discount):
     """Every policy that ends is worth the same, so only the errors choose between actions."""
-    rng, solve = np.random.default_rng(0), optimal._linear_solve
-    monkeypatch.setattr(optimal, "_linear_solve", lambda *x: solve(*x) * rng.normal(1, 1e-7, len(x[1])))
+    rng, solve = np.random.default_rng(0), chains.linear_solve
+    monkeypatch.setattr(chains, "linear_solve", lambda *x: solve(*x) * rng.normal(1, 1e-7, len(x[1])))
     P = rng.dirichlet(np.ones(40), (3, 40))
     R = np.ones_like(P)
     if discount == 1:
