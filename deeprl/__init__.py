@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from deeprl.errors import UserError
+from deeprl.solve import solve
 
 if TYPE_CHECKING:
     import polars
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from deeprl.runs.saved import Saved
     from deeprl.training.callbacks import Callback
 
-__all__ = ["Results", "UserError", "load", "load_policy", "read_metrics", "run"]
+__all__ = ["Results", "UserError", "load", "load_policy", "read_metrics", "run", "solve"]
 
 
 def load(

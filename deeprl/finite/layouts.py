@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from scipy import sparse
 
 from deeprl.errors import UserError
-from deeprl.finite.mdp import SUM_TOLERANCE
+from deeprl.finite.mdp import SUM_TOLERANCE, as_array
 
 # How to transpose each layout into the one that `MDP.from_arrays` takes. The defaults come first.
-AXES = {"ASS": (0, 1, 2), "SAS": (1, 0, 2), "SSA": (2, 0, 1), "SA": (0, 1), "AS": (1, 0)}
+AXES = {"ASS": (0, 1, 2), "SAS": (1, 0, 2), "SSA": (2, 0, 1), "SA": (0, 1), "AS": (1, 0), "S": (0,)}
+
+
+def _letters(stated: str) -> str:
+    return re.sub("[^A-Z]", "", stated.upper())
 
 
 def _spelled(layout: str) -> str:
@@ -25,13 +31,13 @@ def _fitting(name: str, array: ndarray, stated: str | None, P: ndarray | None = 
     """The layouts that the shape of `array` allows beside the (A, S, S) `P`, or if it is P itself."""
     layouts = [layout for layout in AXES if len(layout) == 3 or P is not None]
     if stated is not None:
-        if (layout := re.sub("[^A-Z]", "", stated.upper())) not in layouts:
+        if (layout := _letters(stated)) not in layouts:
             raise UserError(f"{stated!r} is not a layout of {name}: choose from {', '.join(layouts)}")
         layouts = [layout]
 
     def fits(layout: str) -> bool:
         shape = array.transpose(AXES[layout]).shape
-        return shape[1] == shape[2] if P is None else shape in (P.shape, P.shape[1::-1])
+        return shape[1] == shape[2] if P is None else shape in (P.shape, P.shape[1::-1], P.shape[1:2])
 
     if found := [layout for layout in layouts if len(layout) == array.ndim and fits(layout)]:
         return found
@@ -41,14 +47,27 @@ def _fitting(name: str, array: ndarray, stated: str | None, P: ndarray | None = 
 
 
 def _sums_to_one(P: ndarray) -> bool:
-    total = P.sum(2, dtype=np.float64)
+    total = P.reshape((-1, P.shape[2])).sum(1, dtype=np.float64)
     return bool(((total == 0) | (abs(total - 1) <= SUM_TOLERANCE)).all())
 
 
+def _unstacked(name: str, matrix: Any, stated: str | None) -> Any:
+    """One sparse matrix with a row for each state and action, as an array of three axes."""
+    rows, states = matrix.shape
+    layout = _letters(stated or ("ASS" if rows == states else ""))
+    if rows % states or layout not in ("ASS", "SAS"):
+        raise UserError(
+            f"{name} is one sparse matrix of shape {matrix.shape}. Give a list with a matrix for each "
+            f"action, or an (S·A, S) matrix with {name.lower()}_layout='SAS' if each state's rows are "
+            "together and 'ASS' if each action's are"
+        )
+    return sparse.coo_array(matrix).reshape((-1, states, states) if layout == "ASS" else (states, -1, states))
+
+
 def arrange(
-    arrays: Mapping[str, ndarray], stated: Mapping[str, str | None]
+    arrays: Mapping[str, Any], stated: Mapping[str, str | None]
 ) -> tuple[dict[str, ndarray], list[str]]:
-    """P as (A, S, S), R and T as that or (S, A), and sentences that say how they were read.
+    """P as (A, S, S), R and T as that, (S, A) or (S,), and sentences that say how they were read.
 
     `arrays` holds P, R and perhaps T, in that order. `stated` gives the layout of each, or None.
     """
@@ -56,6 +75,13 @@ def arrange(
     taken: dict[str, str] = {}
     doubts = []
     for name, array in arrays.items():
+        if (
+            sparse.issparse(array)
+            and array.ndim == 2
+            and (name == "P" or array.shape == getattr(arrays["P"], "shape", None))
+        ):
+            array = _unstacked(name, array, stated[name] or stated["P"])
+        array = as_array(name, array)
         if name != "P" and not array.ndim and stated[name] is None:
             arranged[name] = array
             continue

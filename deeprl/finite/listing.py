@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from deeprl.errors import UserError
 from deeprl.finite.mdp import MDP
@@ -12,31 +13,20 @@ from deeprl.finite.optimal import Solution, evaluate
 from deeprl.text import aligned, write_csv
 
 SHOWN_STATES = 20  # the most visited, of those with a choice
+TERMINAL, MIXED = -1, -2  # in place of an action's number
 
 
-def action_names(mdp: MDP, policy: Sequence[int]) -> list[str]:
-    """The name of each action in `policy`, where −1 marks a terminal state."""
-    return [mdp.action_names[action] if action >= 0 else "(terminal)" for action in policy]
+def action_names(names: Sequence[str], policy: ArrayLike) -> list[str]:
+    """The name of each action in `policy`."""
+    return np.array([*names, "(mixed)", "(terminal)"], object)[np.asarray(policy)].tolist()
 
 
-def listing(mdp: MDP, columns: dict[str, Sequence[Any]], path: Path | None, shown: Sequence[int]) -> str:
-    """The `shown` states as text. All of them are written to `path`.
-
-    `columns` maps each heading to one entry a state.
-    """
-    header, rows = ["state", *columns], list(zip(mdp.state_names, *columns.values()))
-    if path is not None:
-        write_csv(path, header, rows)
-    text = aligned(
-        [
-            header,
-            *([x if isinstance(x, str) else f"{x:.7g}" for x in row] for row in map(rows.__getitem__, shown)),
-        ]
-    )
-    if len(rows) > len(shown):
-        text += f"\n... and {len(rows) - len(shown):,} more states" + (
-            f", in {path}" if path else " (--out saves them)"
-        )
+def excerpt(header: Sequence[str], shown: Sequence[Sequence[Any]], total: int, path: Path | None) -> str:
+    """Some of a table's `total` rows as text. `path` is where all of them are, if anywhere."""
+    text = aligned([header, *([x if isinstance(x, str) else f"{x:.7g}" for x in row] for row in shown)])
+    if total > len(shown):
+        rest = f"{total - len(shown):,} more {'states' if header[0] == 'state' else 'rows'}"
+        text += f"\n... and {rest}" + (f", in {path}" if path else " (--out saves them)")
     return text
 
 
@@ -50,8 +40,8 @@ def describe_run(mdp: MDP, best: Solution, run: dict[str, Any], directory: Path)
     except UserError:  # it has no value under the criterion
         earned = np.full(mdp.states, np.nan)
     columns = {
-        "action": action_names(mdp, run["policy"]),
-        "optimal_action": action_names(mdp, best.policy.tolist()),
+        "action": action_names(mdp.action_names, run["policy"]),
+        "optimal_action": action_names(mdp.action_names, best.policy),
         "value": run["values"],
         "optimal_value": (mdp.sign * best.values + 0.0).tolist(),
         "visits": run["visits"],
@@ -59,4 +49,6 @@ def describe_run(mdp: MDP, best: Solution, run: dict[str, Any], directory: Path)
     }
     decisions = np.array(run["visits"]) * (mdp.available.sum(1) > 1)
     shown = sorted(np.argsort(-decisions, kind="stable")[:SHOWN_STATES].tolist())
-    return f"The policy of seed {run['seed']}:\n{listing(mdp, columns, directory / 'policy.csv', shown)}"
+    header, rows = ["state", *columns], list(zip(mdp.state_names, *columns.values()))
+    write_csv(path := directory / "policy.csv", header, rows)
+    return f"The policy of seed {run['seed']}:\n{excerpt(header, [rows[s] for s in shown], len(rows), path)}"

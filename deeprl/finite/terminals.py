@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import filter as matching
+from typing import Any
 
 import numpy as np
 
@@ -58,12 +59,35 @@ def _near_misses(suspects: Sequence[str], names: Sequence[str]) -> Iterator[tupl
                     yield spelling[suspect], spelling[meant]
 
 
+def as_names(given: Any) -> list[str]:
+    """No state, one state or several, as a list of names."""
+    return [] if given is None else [str(name) for name in ([given] if np.isscalar(given) else given)]
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first of these names, and a count of the rest."""
+    return ", ".join(map(repr, names[:SHOWN])) + f" and {len(names) - SHOWN:,} more" * (len(names) > SHOWN)
+
+
+def goal_states(mdp: MDP, goals: Sequence[str]) -> np.ndarray:
+    """(S,): the states that have these names, or match them as patterns."""
+    known, found = set(mdp.state_names), set[str]()
+    for name in goals:
+        if not (matches := [name] if name in known else matching(mdp.state_names, name)):
+            raise UserError(f"the goal {name!r} matches no state")
+        found.update(matches)
+    goal = np.array([name in found for name in mdp.state_names])
+    if (goal | mdp.terminal).all():
+        raise UserError("every state that has an action is a goal, which leaves nothing to solve")
+    return goal
+
+
 def terminal_notes(mdp: MDP, declared: Sequence[str]) -> list[str]:
     """Name the terminal states of `mdp`, and refuse one that looks like a slip unless it is `declared`.
 
     A declared name that is no state's own is a pattern, such as `end_*`.
     """
-    ends = [mdp.state_names[state] for state in np.flatnonzero(~mdp.available.any(1)).tolist()]
+    ends = [mdp.state_names[state] for state in np.flatnonzero(mdp.terminal).tolist()]
     known, meant = set(ends), set()
     for name in declared:
         found = [name] if name in known else [] if name in mdp.state_names else matching(ends, name)
@@ -79,6 +103,5 @@ def terminal_notes(mdp: MDP, declared: Sequence[str]) -> list[str]:
         )
     if not ends:
         return []
-    shown = [*undeclared, *(name for name in ends if name in meant)][:SHOWN]
-    more = f" and {len(ends) - SHOWN:,} more" * (len(ends) > SHOWN)
-    return [f"Terminal states, which have no row of their own: {', '.join(map(repr, shown))}{more}."]
+    shown = [*undeclared, *(name for name in ends if name in meant)]
+    return [f"Terminal states, which have no row of their own: {listed(shown)}."]
