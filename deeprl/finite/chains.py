@@ -20,21 +20,29 @@ def _acyclic_solve(A: sparse.csr_array, b: ndarray) -> ndarray:
         x, before = (b - rest @ x) / diagonal, x
         if np.array_equal(x, before):
             return x
-    return linalg.spsolve(A.tocsc(), b)
+    return linalg.splu(A.tocsc()).solve(b)
 
 
 def linear_solve(A: sparse.csr_array, b: ndarray, guess: ndarray | None) -> ndarray:
-    """Krylov methods suit well-mixed chains, where LU fills in; LU suits long thin ones."""
-    if len(b) <= DENSE_STATES:
-        return np.linalg.solve(A.toarray(), b)
+    """Krylov methods suit well-mixed chains, where LU fills in; LU suits long thin ones.
+
+    The answer is NaN if rounding has made `A` singular.
+    """
+    try:
+        with np.errstate(all="ignore"):
+            return np.linalg.solve(A.toarray(), b) if len(b) <= DENSE_STATES else _sparse_solve(A, b, guess)
+    except (np.linalg.LinAlgError, RuntimeError):
+        return np.full(len(b), np.nan)
+
+
+def _sparse_solve(A: sparse.csr_array, b: ndarray, guess: ndarray | None) -> ndarray:
     if np.bincount(csgraph.connected_components(A, connection="strong")[1]).max() == 1:
         return _acyclic_solve(A, b)
-    with np.errstate(all="ignore"):
-        for method, limit in ((linalg.bicgstab, 200), (linalg.lgmres, 10)):
-            x, _ = method(A, b, x0=guess, rtol=1e-13, maxiter=limit)
-            if abs(A @ x - b).max() <= 10 * TOLERANCE * max(abs(x).max(), abs(b).max()):
-                return x
-    return linalg.spsolve(A.tocsc(), b)
+    for method, limit in ((linalg.bicgstab, 200), (linalg.lgmres, 10)):
+        x, _ = method(A, b, x0=guess, rtol=1e-13, maxiter=limit)
+        if abs(A @ x - b).max() <= 10 * TOLERANCE * max(abs(x).max(), abs(b).max()):
+            return x
+    return linalg.splu(A.tocsc()).solve(b)
 
 
 def chooser(mdp: MDP, policy: ndarray) -> sparse.csr_array:
@@ -70,6 +78,9 @@ def _class_gains(
     others = sparse.diags_array(1.0 * (first[label] != rows))
     A = A @ others + sparse.csr_array((time[inside], (rows, first[label])), A.shape)
     x = linear_solve(A, reward[inside], None)
+    # A solve is exact only beside its largest unknown, and the bias can dwarf the gain.
+    if abs(error := reward[inside] - A @ x).max(initial=0) > 1e3 * TOLERANCE * abs(x[first]).max(initial=0):
+        x += linear_solve(A, error, None)
     values[inside], gains[inside] = others @ x, x[first[label]]
     return values, gains
 

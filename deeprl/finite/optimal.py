@@ -16,6 +16,10 @@ MAX_SWEEPS = 1_000_000
 UNDISCOUNTED_SWEEPS = 2000  # after which value iteration turns to exact evaluations
 # Sweeps between exact evaluations. They are far cheaper than solves, and carry the news further.
 POLICY_SWEEPS, VALUE_SWEEPS = 11, 100
+TIGHT = 1e-3  # narrows the ties while the gain rises, since the bias of a long queue dwarfs its rewards
+RESIDUAL = 1e-5  # the most that an average-reward solution may have, relative to the largest reward
+SLIGHT_RATE = 1e-7
+LEAP_EVERY = 4  # improvements under the average criterion
 
 
 @dataclass(frozen=True)
@@ -168,34 +172,62 @@ def _net_reward(mdp: MDP, gains: ndarray, margin: float) -> tuple[ndarray, bool]
     return np.where(keeps, net, -np.inf), bool((best > gains + margin).any())
 
 
-def _average_reward(mdp: MDP, sweeps: int) -> Solution:
+def _howard(mdp: MDP, policy: ndarray, sweeps: int) -> Solution | None:
     """Howard's multichain policy iteration: raise the gains and, where they tie, the bias.
 
     His step for the gains carries news of a better class only one state further. Here it is an optimal
-    stopping problem, solved in full.
+    stopping problem, solved in full. News of a rich but remote region is as slow, so now and then the
+    policy that heads straight for the extreme of the bias is tried as well. None if rounding defeats it.
     """
-    values, gains = chains.bias_and_gain(mdp, mdp.uniform_policy)
-    policy = backup(mdp, values, mdp.mean_reward - gains[:, None] * mdp.mean_time)[0].argmax(1)
     values, gains = chains.bias_and_gain(mdp, policy)
-    seen, slack, iterations = set[int](), 1.0, 0
-    while True:
+    seen, slack, iterations = set[int](), TIGHT, 0
+    enough = RESIDUAL * abs(mdp.mean_reward).max()
+    while np.isfinite(values).all() and abs(values).max() * np.finfo(float).eps <= enough:
         seen.add(hash(policy.tobytes()))
         tie = _margin(mdp, policy, gains * mdp.mean_time.max()) / mdp.mean_time.max()
         reward, rises = _net_reward(mdp, gains, tie)
-        better, swept = _towards(mdp, policy, gains, slack * tie) if rises else policy, 1
+        gain_margin, margin = max(slack, 1) * tie, slack * _margin(mdp, policy, values)
+        better, swept = _towards(mdp, policy, gains, gain_margin) if rises else policy, 1
         if np.array_equal(better, policy):
-            better, swept = _improve(
-                mdp, policy, values, slack * _margin(mdp, policy, values), sweeps, reward
-            )
+            better, swept = _improve(mdp, policy, values, margin, sweeps, reward)
         iterations += swept
         if np.array_equal(better, policy):
             found = _solution(mdp, policy, values, iterations, reward)
-            return replace(found, gain=mdp.at_start(gains), gains=gains)
+            return replace(found, gain=mdp.at_start(gains), gains=gains) if found.residual <= enough else None
         earned = chains.bias_and_gain(mdp, better)
-        if hash(better.tobytes()) in seen or not np.all(earned[1] >= gains - slack * tie):
+        if len(seen) % LEAP_EVERY == 0:
+            peak = np.arange(mdp.states) == abs(values - np.median(values)).argmax()
+            leap = _towards(mdp, better, 1.0 * peak, 0.5)
+            leapt = chains.bias_and_gain(mdp, leap)
+            if (rise := leapt[1] - earned[1]).min() >= -tie and rise.max() > tie:
+                better, earned = leap, leapt
+        rise = earned[1] - gains
+        if hash(better.tobytes()) in seen or not rise.min() >= -gain_margin:
             slack *= 10  # as in `_iterate`
         else:
             policy, (values, gains) = better, earned
+            if slack <= 1:
+                slack = TIGHT if rise.max() > tie else min(10 * slack, 1)
+    return None
+
+
+def _nearly_undiscounted(mdp: MDP) -> ndarray:
+    """The best policy under a discount so slight that it is nearly the best without one."""
+    discount = mdp.discount * np.exp(-SLIGHT_RATE * mdp.time / mdp.mean_time.max())
+    slight = replace(mdp, discount=discount, average=False, goal=None)
+    return _by_policies(slight).policy.clip(0)
+
+
+def _average_reward(mdp: MDP, sweeps: int) -> Solution:
+    """A policy on the way may linger somewhere for 1e16 steps, which cannot be solved. A discount bounds that."""
+    values, gains = chains.bias_and_gain(mdp, mdp.uniform_policy)
+    policy = backup(mdp, values, mdp.mean_reward - gains[:, None] * mdp.mean_time)[0].argmax(1)
+    found = _howard(mdp, policy, sweeps) or _howard(mdp, _nearly_undiscounted(mdp), sweeps)
+    if found is None:
+        raise UserError(
+            "some states are left so rarely that rounding hides the long-run average: use a discount below 1"
+        )
+    return found
 
 
 def _may_linger(mdp: MDP) -> bool:
@@ -211,9 +243,16 @@ def _free_stays(mdp: MDP) -> ndarray:
     return cycles.endless(mdp, (mdp.mean_reward == 0) & (mdp.goal is None))
 
 
-def _ending_policy(mdp: MDP, allowed: ndarray) -> tuple[ndarray, ndarray]:
-    """A policy that ends, nearly greedy for the values of taking `allowed` actions at random; and those."""
-    values, _ = evaluate(mdp, allowed / np.maximum(allowed.sum(1, keepdims=True), 1))
+def _random_values(mdp: MDP, allowed: ndarray) -> ndarray | None:
+    """The values of taking `allowed` actions at random; None if that ends too slowly to be solved."""
+    values = chains.totals(mdp, allowed / np.maximum(allowed.sum(1, keepdims=True), 1))
+    return values if abs(values).max() * TOLERANCE <= abs(mdp.mean_reward).max() else None
+
+
+def _ending_policy(mdp: MDP, allowed: ndarray) -> tuple[ndarray, ndarray | None]:
+    """A policy that ends, nearly greedy for the `_random_values`; and those."""
+    if (values := _random_values(mdp, allowed)) is None:
+        return cycles.way_out(mdp, np.where(allowed, 0, np.inf)), None
     q = np.where(allowed, backup(mdp, values)[0], -np.inf)
     shortfall = np.where(allowed.any(1), q.max(1), 0)[:, None] - q
     return cycles.way_out(mdp, 1e6 * shortfall / (abs(values).max() or 1)), values
@@ -295,9 +334,8 @@ def value_iteration(mdp: MDP) -> Solution:
 
 
 def _by_policies(mdp: MDP) -> Solution:
-    if _may_linger(mdp):
+    if _may_linger(mdp) or (values := _random_values(mdp, mdp.available)) is None:
         return _total_reward(mdp, POLICY_SWEEPS)
-    values, _ = evaluate(mdp, mdp.uniform_policy)
     return _iterate(mdp, backup(mdp, values)[0].argmax(1), values, POLICY_SWEEPS)
 
 
