@@ -56,7 +56,7 @@ class Answer(Earnings):
 
     def _columns(self) -> dict[str, ndarray]:
         columns = {"action": self.policy, "value": self.values}
-        if self.gains is not None and (self.given or _varies(self.gains)):
+        if self.gains is not None and (self.given or optimal.gains_differ(self.gains)):
             columns["gain"] = self.gains
         if self.given:
             columns |= {"given_action": self.given.policy, "given_value": self.given.values}
@@ -90,10 +90,6 @@ class Answer(Earnings):
         return self.text()
 
 
-def _varies(gains: ndarray) -> bool:
-    return bool(np.ptp(gains) > 1e-9 * abs(gains).max())
-
-
 def _earnings(mdp: MDP, policy: ndarray, values: ndarray, gains: ndarray | None) -> Earnings:
     with np.errstate(invalid="ignore"):  # ∞ − ∞ has no value
         objective = mdp.at_start(np.atleast_2d(values)[0] if gains is None else gains)
@@ -119,7 +115,7 @@ def _summary(mdp: MDP, best: Earnings, given: Earnings | None, has_start: bool) 
     if best.gains is not None:
         gain = (
             f"from {best.gains.min():.7g} to {best.gains.max():.7g}"
-            if _varies(best.gains)
+            if optimal.gains_differ(best.gains)
             else f"{best.objective:.7g}"
         )
         values = "the bias" if mdp.terminal.any() else "relative to the first state's"

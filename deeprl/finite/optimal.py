@@ -70,6 +70,11 @@ def score(mdp: MDP, values: ndarray, gain: float | None) -> float:
     return mdp.at_start(values) if gain is None else gain
 
 
+def gains_differ(gains: ndarray | None) -> bool:
+    """Whether the long run depends on the first state, beyond rounding."""
+    return gains is not None and bool(np.ptp(gains) > 1e-9 * abs(gains).max())
+
+
 def backup(mdp: MDP, values: ndarray, reward: ndarray | None = None) -> tuple[ndarray, ndarray]:
     """Action values, −∞ where unavailable, and their maximum in each state, 0 where terminal.
 
@@ -219,7 +224,7 @@ def _nearly_undiscounted(mdp: MDP) -> ndarray:
 
 
 def _average_reward(mdp: MDP, sweeps: int) -> Solution:
-    """A policy on the way may linger somewhere for 1e16 steps, which cannot be solved. A discount bounds that."""
+    """A policy on the way may linger for 1e16 steps, which cannot be solved. A discount skips past it."""
     values, gains = chains.bias_and_gain(mdp, mdp.uniform_policy)
     policy = backup(mdp, values, mdp.mean_reward - gains[:, None] * mdp.mean_time)[0].argmax(1)
     found = _howard(mdp, policy, sweeps) or _howard(mdp, _nearly_undiscounted(mdp), sweeps)

@@ -59,7 +59,8 @@ def _compile(rule: Rule) -> tuple[Callable[..., None], Callable[..., int]]:
                 move = Move(state, action, greedy, world.reward[edge], world.discount[edge], t.V[following])
                 rule(t, p, _observe(t, p, move, world.time[edge]), step)
                 _average(t, p, state)
-                state, until_restart = following, until_restart - 1
+                # An absorbing state that pays has a value to learn, but one step an episode is enough.
+                state, until_restart = following, 0 if world.absorbing[state] else until_restart - 1
             at[k, 0], at[k, 1] = state, until_restart
 
     def react(T: Tables, S: ndarray, rng: ndarray, at: ndarray, k: int, step: int, seen: tuple) -> int:

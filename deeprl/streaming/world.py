@@ -1,9 +1,11 @@
 """A finite MDP in the form that kernels sample from."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from deeprl.finite import chains, cycles
 from deeprl.finite.mdp import MDP
 from deeprl.streaming.compiled import draw, jitable
 
@@ -18,11 +20,26 @@ class World(NamedTuple):
     discount: np.ndarray
     ends: np.ndarray
     starts: np.ndarray
+    absorbing: np.ndarray
 
 
 def world_of(mdp: MDP) -> World:
-    arrays = (getattr(mdp, name) for name in World._fields[1:-1])
-    return World(mdp.actions, *arrays, np.cumsum(mdp.start))  # type: ignore[call-arg]
+    arrays = (getattr(mdp, name) for name in World._fields[1:-2])
+    absorbing = mdp.stays_put.all(1) & (not mdp.average)
+    return World(mdp.actions, *arrays, np.cumsum(mdp.start), absorbing)  # type: ignore[call-arg]
+
+
+def episodic(mdp: MDP, anywhere: bool) -> MDP:
+    """`mdp` with the same values, in which an episode ends as soon as no reward can follow.
+
+    An absorbing state that pays nothing is the usual case. Episodes do not begin in such states either.
+    With `anywhere` they begin uniformly in the others, whatever the start of `mdp`.
+    """
+    live = cycles.reachable(chains.chain_of(mdp, mdp.uniform_policy)[0].T, mdp.mean_reward.any(1))
+    if mdp.average or not live.any():
+        live = ~mdp.terminal
+    start = mdp.start * live
+    return replace(mdp.ending_in(~live), start=1.0 * live if anywhere or not start.any() else start)
 
 
 @jitable

@@ -58,19 +58,36 @@ def _linear_plan(job: Job, algo: settings.Linear) -> Plan:
     )
 
 
+def _require_learnable(mdp: MDP, best: optimal.Solution) -> None:
+    """The learners keep finite values and one gain, so they take fewer problems than `solve` does."""
+    for state in np.flatnonzero(np.isinf(best.values))[:1]:
+        raise UserError(
+            f"from state {mdp.state_names[state]!r} every policy risks a dead end, where rewards add up for "
+            "ever: to learn, use a discount below 1"
+        )
+    if mdp.average and (mdp.ends.any() or optimal.gains_differ(best.gains)):
+        raise UserError(
+            "learning under the average criterion needs the same best gain from every state, and no terminal "
+            "state: use a discount"
+        )
+
+
 def _on_model(job: Job, mdp: MDP, restart: int | None, metadata: dict[str, Any]) -> Plan:
+    from deeprl.streaming.world import episodic, world_of
     from deeprl.training.tabular import OnModel
 
     best, env = optimal.policy_iteration(mdp), job.env
+    _require_learnable(mdp, best)
     baselines = (
         building.call_with_options(resolve(env.baselines, "env.baselines"), env) if env.baselines else {}
     )
     edges = (mdp.offsets, mdp.next_state, mdp.probability, mdp.reward)
     names = np.frombuffer(repr([mdp.state_names, mdp.action_names, mdp.sign]).encode(), np.uint8)
     from_file = "path" in env.options
+    world = world_of(episodic(mdp, anywhere=from_file and restart is not None))
     return Plan(
         make=lambda runs, spare: OnModel(
-            grid.algo_for(job, runs), mdp, best, baselines, restart, _seeds(runs)
+            grid.algo_for(job, runs), mdp, world, best, baselines, restart, _seeds(runs)
         ),
         curve="eval/objective",
         columns=("eval/objective", "eval/regret", "error/value"),

@@ -12,7 +12,7 @@ from deeprl.finite import optimal
 from deeprl.finite.mdp import MDP
 from deeprl.settings import Tabular
 from deeprl.streaming.tabular import TabularLearner
-from deeprl.streaming.world import world_of
+from deeprl.streaming.world import World
 from deeprl.training.learner import Learner, copy_into
 
 CURVES_UP_TO = 4  # states: each one's value is then logged
@@ -68,6 +68,7 @@ class OnModel(TabularRuns):
         self,
         settings: Tabular,
         mdp: MDP,
+        world: World,
         best: optimal.Solution,
         baselines: Mapping[str, ndarray],
         restart: int | None,
@@ -77,7 +78,7 @@ class OnModel(TabularRuns):
         super().__init__(
             TabularLearner(settings, mdp.available, discount, seeds, restart), settings.rule, mdp.sign
         )
-        self.mdp, self.world, self.best, self.baselines = mdp, world_of(mdp), best, baselines
+        self.mdp, self.world, self.best, self.baselines = mdp, world, best, baselines
         self.optimum = optimal.score(mdp, best.values, best.gain)
         self.known: dict[bytes, float] = {}
 
