@@ -157,7 +157,7 @@ def answer(
         found = METHODS[method](mdp)
         how = f"Bellman residual {found.residual:.1e}, after {found.iterations} iterations"
         how += f" of {method} iteration"
-        if dead := [mdp.state_names[s] for s in np.flatnonzero(np.isinf(found.values))]:
+        if dead := [mdp.state_names[s] for s in np.flatnonzero(np.isinf(found.values)).tolist()]:
             notes.append(f"States from which every policy risks a dead end: {listed(dead)}.")
     best = _earnings(mdp, found.policy, found.values, found.gains)
     return Answer(

@@ -220,7 +220,7 @@ class MDP:
     @cached_property
     def terminal(self) -> np.ndarray:
         """(S,): whether the state has no action."""
-        return ~self.available.any(1)
+        return self.available.sum(1) == 0
 
     @cached_property
     def stays_put(self) -> np.ndarray:

@@ -35,7 +35,8 @@ def episodic(mdp: MDP, anywhere: bool) -> MDP:
     An absorbing state that pays nothing is the usual case. Episodes do not begin in such states either.
     With `anywhere` they begin uniformly in the others, whatever the start of `mdp`.
     """
-    live = cycles.reachable(chains.chain_of(mdp, mdp.uniform_policy)[0].T, mdp.mean_reward.any(1))
+    paying = np.asarray(mdp.mean_reward.any(1))
+    live = cycles.reachable(chains.chain_of(mdp, mdp.uniform_policy)[0].T, paying)
     if mdp.average or not live.any():
         live = ~mdp.terminal
     start = mdp.start * live
