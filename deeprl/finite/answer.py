@@ -113,10 +113,11 @@ def _evaluated(mdp: MDP, policy: ndarray, horizon: int | None, final: ndarray) -
 def _summary(mdp: MDP, best: Earnings, given: Earnings | None, has_start: bool) -> list[str]:
     lines = []
     if best.gains is not None:
+        gains = best.gains[~mdp.terminal]
         gain = (
-            f"from {best.gains.min():.7g} to {best.gains.max():.7g}"
-            if optimal.gains_differ(best.gains)
-            else f"{best.objective:.7g}"
+            f"from {gains.min():.7g} to {gains.max():.7g}"
+            if optimal.gains_differ(gains)
+            else f"{gains[0]:.7g}"
         )
         values = "the bias" if mdp.terminal.any() else "relative to the first state's"
         lines.append(f"Gain {gain} per unit of time; values are {values}")

@@ -75,17 +75,15 @@ def arrange(
     taken: dict[str, str] = {}
     doubts = []
     for name, array in arrays.items():
-        if (
-            sparse.issparse(array)
-            and array.ndim == 2
-            and (name == "P" or array.shape == getattr(arrays["P"], "shape", None))
-        ):
+        P = arranged.get("P")
+        stacked = None if P is None else (P.shape[0] * P.shape[1], P.shape[2])
+        if sparse.issparse(array) and array.ndim == 2 and stacked in (None, array.shape):
             array = _unstacked(name, array, stated[name] or stated["P"])
         array = as_array(name, array)
         if name != "P" and not array.ndim and stated[name] is None:
             arranged[name] = array
             continue
-        found = _fitting(name, array, stated[name], arranged.get("P"))
+        found = _fitting(name, array, stated[name], P)
         if name == "P" and len(found) > 1:
             found = [layout for layout in found if _sums_to_one(array.transpose(AXES[layout]))] or found
         # An array that could be laid out like an earlier one most likely is.

@@ -18,7 +18,7 @@ UNDISCOUNTED_SWEEPS = 2000  # after which value iteration turns to exact evaluat
 POLICY_SWEEPS, VALUE_SWEEPS = 11, 100
 TIGHT = 1e-3  # narrows the ties while the gain rises, since the bias of a long queue dwarfs its rewards
 RESIDUAL = 1e-5  # the most that an average-reward solution may have, relative to the largest reward
-SLIGHT_RATE = 1e-7
+SLIGHT_RATE = 1e-7  # of discounting, over the longest step
 LEAP_EVERY = 4  # improvements under the average criterion
 
 

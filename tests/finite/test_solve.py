@@ -38,6 +38,7 @@ def walk(states, *ups):
     ("transitions", "rewards", "options"),
     [
         (P.tolist(), R.tolist(), {}),
+        ([*map(sparse.coo_array, P)], sparse.csr_array(R.T.reshape(6, 1) * np.ones(3)), {"r_layout": "ASS"}),
         ([*map(sparse.csr_matrix, P)], sparse.csr_array(R), {}),
         (np.array([*map(sparse.csc_matrix, P)]), [sparse.lil_array(np.tile(r, (3, 1)).T) for r in R.T], {}),
         (sparse.csr_array(P.reshape(6, 3)), R.T, {"p_layout": "ASS"}),
