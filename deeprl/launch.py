@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 PATHS = {"env.path": "env.options.path", "behavior.path": "behavior.path"}  # and where a run stores each
 GROUP_OBJECTS = {"algo": "algo.agent", "env": "env.id"}  # where a class or a factory goes
+FILES = (*PATHS, "init", "env.start")
 ENVIRONMENTS = ("env", "env.id", "env.eval_id")
 CHANGEABLE = ("steps", "device", "workers", "log.checkpoint_seconds", "log.progress", *PATHS)
 
@@ -49,7 +50,7 @@ def new_job(config: DictConfig, given: Collection[str] = (), objects: Objects | 
     hydra = config.hydra if "hydra" in config else HydraConfig.get()
     data = compose.resolved(config)
     data.pop("resume")
-    paths = {key: _absolute(value) for key, value in conversion.leaves(data) if key in (*PATHS, "init")}
+    paths = {key: _absolute(value) for key, value in conversion.leaves(data) if key in FILES}
     keys = {override.partition("=")[0].lstrip("+") for override in hydra.overrides.task}
     job = conversion.to_job(conversion.updated(data, paths), objects or {})
     return checks.complete(job, {*keys, *given}, hydra.runtime.choices["recipe"])

@@ -15,7 +15,7 @@ from deeprl.nn.replay import Batch
 from deeprl.nn.spec import Spec, per_run
 
 MAX_LOG_RHO = 15.0  # keeps float32 finite where the behaviour policy has next to no density
-ROOTS = 8  # the most that `ratio` takes
+ROOTS = 8  # the most that `tempered` takes
 
 
 class WeightingSettings(settings.Base):
@@ -35,20 +35,26 @@ class EmphasisSettings(settings.Estimator, kw_only=True):
     every_batch: bool
 
 
+def _effective_size(weights: Tensor) -> Tensor:
+    """(Σw)² / Σw², along the last axis."""
+    return weights.sum(-1, keepdim=True).square() / weights.square().sum(-1, keepdim=True).clamp(min=1e-30)
+
+
+def tempered(log_weight: Tensor, least: Tensor | float) -> Tensor:
+    """(runs, batch, 1) weights, whose square root is taken until their effective sample size is `least`."""
+    powers = 0.5 ** torch.arange(ROOTS, device=log_weight.device)
+    too_few = _effective_size((powers[:, None] * log_weight.mT).softmax(-1)) < least
+    return (log_weight * 0.5 ** too_few.sum(1, keepdim=True)).exp()
+
+
 def ratio(pi: Distribution, batch: Batch, min_ess: float = 0.0) -> Tensor:
     """ρ = π(A | S) / μ(A | S).
 
-    With many action dimensions, one row can hold nearly all of a batch's ρ. So if the effective sample size,
-    as a share of the batch, is below `min_ess`, this takes the square root of ρ until it no longer is. That
-    is the ratio of a policy between π and μ; at μ itself, the emphasis is flat.
+    With many action dimensions, one row can hold nearly all of a batch's ρ. It is therefore tempered to an
+    effective sample size of `min_ess` of the batch, which makes it the ratio of a policy between π and μ.
     """
     log_rho = (pi.log_prob(batch.action) - batch.log_mu).clamp(max=MAX_LOG_RHO)
-    if min_ess:
-        powers = 0.5 ** torch.arange(ROOTS, device=log_rho.device)
-        shares = (powers[:, None] * log_rho.mT).softmax(-1)
-        too_few = shares.square().sum(-1, keepdim=True) * log_rho.shape[1] * min_ess > 1
-        log_rho = log_rho * 0.5 ** too_few.sum(1, keepdim=True)
-    return log_rho.exp()
+    return tempered(log_rho, min_ess * log_rho.shape[1]) if min_ess else log_rho.exp()
 
 
 class Interest(nn.Module):
@@ -68,6 +74,14 @@ class Interest(nn.Module):
     def weight(self, batch: Batch, rho: Tensor) -> Tensor:
         """(runs, batch, 1). It is called once an update, with no gradient."""
         return batch.interest
+
+    def bounded(self, weight: Tensor, batch: Batch) -> Tensor:
+        """`weight` with its mean, but tempered to `min_ess` of the interest's effective sample size."""
+        if not self.config.min_ess:
+            return weight
+        safe = tempered(weight.clamp(min=1e-38).log(), self.config.min_ess * _effective_size(batch.interest.mT))
+        safe = safe * (weight > 0)
+        return safe * (weight.sum(1, keepdim=True) / safe.sum(1, keepdim=True).clamp(min=1e-30))
 
 
 class FollowOn(Interest):
@@ -104,7 +118,7 @@ class FollowOn(Interest):
         if self.fresh:
             self.trace.copy_(trace)
             self.rho.copy_(rho)
-        return rules.ace_weight(batch.interest, trace, self.lam)
+        return self.bounded(rules.ace_weight(batch.interest, trace, self.lam), batch)
 
 
 class Emphasis(Interest):
@@ -150,4 +164,5 @@ class Emphasis(Interest):
         return estimator.loss(error, next_m, m, discount * rho, h), error
 
     def weight(self, batch: Batch, rho: Tensor) -> Tensor:
-        return self(batch.obs, batch.interest)
+        m = self(batch.obs, batch.interest)
+        return m if self.link == "linear" else self.bounded(m, batch)

@@ -114,7 +114,10 @@ def _tabular_plan(job: Job, algo: settings.Tabular) -> Plan:
         job.env.discount = GYM_DISCOUNT
     task = building.task(job.env)
     codec, scored = task.codec, building.evaluation_task(job.env, task)
-    if codec.sizes is None or not codec.discrete:
+    if task.envs or scored.envs:
+        task.close()
+        raise UserError(f"algo={algo.name} needs a function that makes a new, plain environment each time")
+    if codec.sizes is None or not codec.discrete or codec.compound:
         raise UserError(
             f"algo={algo.name} needs discrete observations and actions, not {codec.observation_space} and "
             f"{codec.action_space}: use cofpac, or deep_bounded_ac for discrete actions"
