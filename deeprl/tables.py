@@ -2,11 +2,10 @@
 
 import csv
 import math
-import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice, product
 from pathlib import Path
@@ -16,17 +15,15 @@ import polars as pl
 
 from deeprl.errors import UserError
 from deeprl.memory import require_memory
+from deeprl.text import FLAGS, normal
 
 SEPARATORS = ",;\t|"
 SPACES = " "  # any run of them, as `np.savetxt` writes
 HEADER_LINES = 50
 BLOCK = 100_000  # rows
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?", ".")
+NOT_A_NUMBER, NOT_UTF8 = "is not a finite number", "is not UTF-8 text: save the file as CSV UTF-8"
 Header = Callable[[list[str]], bool]  # whether these normalised names are the header
-
-
-def normal(name: str) -> str:
-    """`Next State` and `next-state` are both `next_state`, as is `# next_state`."""
-    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("#").strip().lower())
 
 
 def check_size(path: Path, limit: int, size: int | None = None) -> None:
@@ -35,26 +32,42 @@ def check_size(path: Path, limit: int, size: int | None = None) -> None:
         raise UserError(f"{path} holds {size / 1e9:.1f} GB; the limit is {limit / 1e9:g} GB")
 
 
-def read_arrays(path: Path, limit: int) -> dict[str, np.ndarray]:
-    """An `.npz` of numeric arrays. Nothing is unpickled, and `limit` bounds the unpacked size."""
+def require_room(path: Path, limit: int, size: int) -> None:
+    """For a file that is read whole, and unpacks to `size` bytes."""
+    check_size(path, limit, size)
+    require_memory(2 * size, str(path))
+
+
+def read_arrays(path: Path, limit: int, faults: dict[str, str] | None = None) -> dict[str, np.ndarray]:
+    """An `.npz` of numeric arrays. Nothing is unpickled, and `limit` bounds the unpacked size.
+
+    If `faults` is given, an array that cannot be read is left out, and explained there.
+    """
+    refusal, arrays = "is not an .npz of plain numeric arrays", {}
     try:
         with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        check_size(path, limit, size)
-        require_memory(2 * size, str(path))
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
+            require_room(path, limit, sum(member.file_size for member in archive.infolist()))
+        with np.load(path, allow_pickle=False) as file:
+            for name in file:
+                try:
+                    arrays[name] = np.asarray(file[name])
+                except ValueError as error:
+                    if faults is None or len(file) == len(faults) + 1:
+                        raise
+                    faults[normal(name)] = f"{path} {refusal}, because of {name}: {error}"
     except UserError:
         raise
     except (zipfile.BadZipFile, ValueError) as error:
-        raise UserError(f"{path} is not an .npz of plain numeric arrays: {error}") from None
+        raise UserError(f"{path} {refusal}: {error}") from None
+    return arrays
 
 
 @dataclass
 class Table:
     """A block of rows, with normalised column names. `rows` numbers them as a spreadsheet would.
 
-    `total` is the number of rows in the whole file; for a CSV, an estimate.
+    `total` is the number of rows in the whole file; for a CSV, an estimate. `faults` says why some
+    columns cannot be read, which matters only to a reader that asks for their cells.
     """
 
     path: Path
@@ -62,38 +75,72 @@ class Table:
     rows: np.ndarray
     total: int
     decimal_comma: bool = False
+    faults: dict[str, str] = field(default_factory=dict)
+
+    def complaint(self, bad: np.ndarray, column: str, why: str) -> str:
+        """About the first row where `bad` holds."""
+        k = int(bad.argmax())
+        cell = self.frame[column][k]
+        shown = "the empty cell" if cell is None or cell == "" else repr(cell)
+        return f"{self.path}, row {self.rows[k]}, column {column}: {shown} {why}"
 
     def refuse(self, bad: np.ndarray, column: str, why: str) -> None:
-        """Raise for the first row where `bad` holds."""
         if bad.any():
-            k = int(bad.argmax())
-            cell = self.frame[column][k]
-            shown = "the empty cell" if cell is None or cell == "" else repr(cell)
-            raise UserError(f"{self.path}, row {self.rows[k]}, column {column}: {shown} {why}")
+            raise UserError(self.complaint(bad, column, why))
+
+    def cells(self, column: str) -> pl.Series:
+        if column in self.faults:
+            raise UserError(self.faults[column])
+        if (cells := self.frame[column]).dtype.is_nested():
+            raise UserError(f"{self.path}, column {column}: cells must be single values, not {cells.dtype}")
+        return cells
+
+    def _trimmed(self, column: str) -> pl.Series:
+        return self.cells(column).cast(pl.String).str.strip_chars().str.normalize("NFC").fill_null("")
+
+    def garbled(self, column: str) -> np.ndarray:
+        return self.cells(column).cast(pl.String).str.contains("[\ufffd\0]").fill_null(False).to_numpy()
 
     def text(self, column: str) -> pl.Series:
-        cells = self.frame[column].cast(pl.String).str.strip_chars().str.normalize("NFC").fill_null("")
+        cells = self._trimmed(column)
         self.refuse((cells == "").to_numpy(), column, "needs a name")
-        broken = cells.str.contains("[\ufffd\0]").to_numpy()
-        self.refuse(broken, column, "is not UTF-8 text: save the file as CSV UTF-8")
+        self.refuse(self.garbled(column), column, NOT_UTF8)
         return cells
+
+    def labels(self, column: str) -> pl.Series:
+        """Text, in which 3.0 is 3. An empty cell is ""."""
+        text = self._trimmed(column)
+        if self.cells(column).dtype.is_integer() or not (pointed := text.str.contains(r"\d[.,]\d")).any():
+            return text
+        number = (text.str.replace(",", ".") if self.decimal_comma else text).cast(pl.Float64, strict=False)
+        whole = number.cast(pl.Int64, strict=False)
+        return whole.cast(pl.String).zip_with((pointed & (whole == number)).fill_null(False), text)
+
+    def empty(self, column: str) -> np.ndarray:
+        """Whether each cell is blank, or one of the usual marks for a missing number."""
+        return self._trimmed(column).str.to_lowercase().is_in(MISSING).to_numpy()
 
     @cached_property
     def _parsed(self) -> pl.DataFrame:
         """Every column of text, converted in parallel."""
         return self.frame.select(pl.col(pl.String).cast(pl.Float64, strict=False))
 
+    def is_numeric(self, column: str) -> bool:
+        """Whether every cell that is not null is a plain number."""
+        cells = self.cells(column)
+        return self._parsed.get_column(column, default=cells).null_count() == cells.null_count()
+
+    def values(self, column: str) -> np.ndarray:
+        """NaN where a cell is no number. Flags may be true and false, and fractions percentages."""
+        if not self.is_numeric(column):
+            return self._spelled_numbers(column).to_numpy()
+        cells = self._parsed.get_column(column, default=self.cells(column))
+        return cells.cast(pl.Float64, strict=False).to_numpy()
+
     def numbers(self, column: str) -> np.ndarray:
-        """Finite numbers. Flags may be spelled true and false, and fractions as percentages."""
-        cells = self.frame[column]
-        if cells.dtype.is_nested():
-            raise UserError(f"{self.path}, column {column}: cells must be single numbers, not {cells.dtype}")
-        values = self._parsed.get_column(column, default=cells).cast(pl.Float64, strict=False)
-        if values.null_count() and cells.dtype == pl.String:
-            values = self._spelled_numbers(column)
-        array = values.to_numpy()
-        self.refuse(~np.isfinite(array), column, "is not a finite number")
-        return array
+        """Finite `values`."""
+        self.refuse(~np.isfinite(values := self.values(column)), column, NOT_A_NUMBER)
+        return values
 
     def loose_numbers(self, column: str) -> np.ndarray:
         """For a column that the file need not have: NaN where a cell is no number, and never a refusal."""
@@ -119,12 +166,12 @@ class Table:
         commas = text.str.contains(",", literal=True)
         if self.decimal_comma and commas.any():
             remedy = "save numbers with one decimal mark and no thousands separator"
-            dots = text.str.contains(".", literal=True).fill_null(False).to_numpy()
+            dots = text.str.contains(r"\.\d").fill_null(False).to_numpy()
             self.refuse(dots, column, f"has a point where the column has commas: {remedy}")
             if text.filter(commas).str.contains(r"^-?[1-9]\d{0,2},\d{3}$").all():
                 self.refuse(commas.fill_null(False).to_numpy(), column, f"is ambiguous: {remedy}")
             text = text.str.replace(",", ".", literal=True)
-        text = text.replace({"true": "1", "false": "0", "yes": "1", "no": "0"})
+        text = text.replace(FLAGS)
         return text.str.replace(r"\s*%$", "e-2").cast(pl.Float64, strict=False)
 
 
@@ -203,10 +250,11 @@ def read_table(path: Path, is_header: Header, expected: str, limit: int) -> Iter
     check_size(path, limit)
     with _readable(path):
         scan, names, first, separator = _scan(path, is_header, expected)
-        for name in names:
-            if name and names.count(name) > 1:
-                raise UserError(f"{path} has the column {name} twice")
-        columns, total = [name or f"number {k + 1}" for k, name in enumerate(names)], 0
+        faults = {name: f"{path} has the column {name} twice" for name in names if names.count(name) > 1}
+        columns = [
+            name if name and name not in names[:k] else f"number {k + 1}" for k, name in enumerate(names)
+        ]
+        scan, total = scan.cast({pl.Categorical: pl.String, pl.Enum: pl.String}), 0
         for cells in scan.rename(dict(zip(scan.collect_schema(), columns))).collect_batches(chunk_size=BLOCK):
             rows, first = first + np.arange(len(cells)), first + len(cells)
             if not _filled(cells[:, :1]).all():
@@ -217,7 +265,7 @@ def read_table(path: Path, is_header: Header, expected: str, limit: int) -> Iter
                 characters = sum(column.str.len_bytes().sum() + len(rows) for column in cells[:, :-1])
                 total = math.ceil(path.stat().st_size * len(rows) / characters)
             total = total or scan.select(pl.len()).collect().item()
-            table = Table(path, cells, rows, total, separator not in ("", ","))
+            table = Table(path, cells, rows, total, separator not in ("", ","), dict(faults))
             if separator:
                 table.refuse(
                     _filled(cells[:, -1:]), columns[-1], "lies beyond the header: is there a stray separator?"

@@ -19,14 +19,13 @@ from deeprl.datasets.logger import logged
 from deeprl.envs import building, samplers
 from deeprl.envs.spaces import Codec
 from deeprl.envs.task import Task
-from deeprl.evaluation.assessment import assess_on_log
+from deeprl.evaluation.assessment import assess
 from deeprl.evaluation.episodes import Episodes
-from deeprl.evaluation.estimators import Steps, assess, returns_to_go
+from deeprl.evaluation.estimators import ROBUST, Steps, estimate, returns_to_go
 from deeprl.evaluation.tabular_fit import Moves, tabular_fit
 from deeprl.finite import problems
-from deeprl.finite.envs import FiniteEnv
 from deeprl.nn.distributions import Normal
-from deeprl.runs.directory import read_job
+from deeprl.text import with_interval
 
 NOISE = {
     "Reacher": {"trained": 0.1, "rule": 0.05},
@@ -39,22 +38,24 @@ EPISODES = {"Reacher": 100, "InvertedPendulum": 20, "Pendulum": 100}
 def finite_trial(seed: int, episodes: int = 400) -> tuple[bool, float, float]:
     """Whether the doubly robust interval covers J; its error; and per-decision importance sampling's."""
     p = problems.random_problem(0.9, states=8, actions=3, termination=0.1, seed=seed)
-    env, rng, rows = FiniteEnv(p), np.random.default_rng(seed), []
-    env.reset(seed=seed)
-    cumulative = p.behavior.cumsum(1)
-    for episode in range(episodes):
-        state, over, t = env.reset()[0], False, 0
-        while not over:
-            action = int(cumulative[state].searchsorted(rng.random()))
-            following, reward, over, _, _ = env.step(action)
-            rows.append((episode, t, state, action, following, over, reward))
-            state, t = following, t + 1
-    episode, t, s, a, s2, over, reward = map(np.array, zip(*rows))
+    mdp, rng, rows = p.mdp, np.random.default_rng(seed), []
+    edges = mdp.cumulative + np.repeat(np.arange(len(mdp.offsets) - 1), np.diff(mdp.offsets))  # pair + chance
+    episode, state = np.arange(episodes), rng.choice(mdp.states, episodes, p=mdp.start)
+    while len(episode):  # all episodes at once
+        action = (p.behavior.cumsum(1)[state, :-1] < rng.random((len(state), 1))).sum(1)
+        edge = edges.searchsorted(state * mdp.actions + action + rng.random(len(state)))
+        following, over = mdp.next_state[edge], mdp.ends[edge]
+        rows.append(
+            (episode, np.full(len(state), len(rows)), state, action, following, over, mdp.reward[edge])
+        )
+        episode, state = episode[~over], following[~over]
+    columns = [*map(np.concatenate, zip(*rows))]
+    episode, t, s, a, s2, over, reward = (x[np.argsort(columns[0], kind="stable")] for x in columns)
     moves = Moves(s, a, reward, s2, ~over, t == 0, t.max() + 1 - t, p.interest[s])
     half = episode >= episodes // 2
     fits = [tabular_fit(moves, p.target, 0.9, seen, ~seen) for seen in (half, ~half)]
     steps = Steps(episode, reward, 0.9 * ~over, p.interest[s], p.target[s, a] / p.behavior[s, a])
-    robust = assess(steps, fits[0]._make(map(np.hstack, zip(*fits)))).estimates["doubly robust"]
+    robust = estimate(steps, fits[0]._make(map(np.hstack, zip(*fits))))[ROBUST]
     sampled = np.mean(steps.interest * returns_to_go(steps.rho * reward, steps.rho * steps.discount))
     truth = p.objective(p.target)
     return robust.low <= truth <= robust.high, robust.value - truth, sampled - truth
@@ -79,7 +80,7 @@ def assessed(directory: Path, log: Path, run: int = 0, sabotage: bool = False) -
         policy = deeprl.load(directory, run)
         if sabotage:
             policy.policy.actor.network.mlp.output.bias.data += 5
-        saved.write_text(json.dumps(assess_on_log(read_job(directory), policy, log, 0.99)))
+        saved.write_text(json.dumps(assess(policy, log)))
     return json.loads(saved.read_text())
 
 
@@ -92,7 +93,7 @@ def uniform(out: Path) -> str:
         rows.append(
             [
                 name,
-                *("{value:.3g} [{low:.3g}, {high:.3g}]".format(**e) for e in found["estimates"].values()),
+                *(with_interval(**e) for e in found["estimates"].values()),
                 found["verdict"],
             ]
         )
@@ -133,9 +134,7 @@ def narrow(out: Path, env: str, kind: str, noise: float, seeds: range) -> list[A
         gain = returns[-1] - logger["return"][0]
         kept += gain.mean() + 1.96 * gain.std(ddof=1) / len(gain) ** 0.5 >= 0
         verdicts.append(assessed(out / name, log)["verdict"])
-        objective = episodes.play(
-            rescaled(policy.policy.sample, policy.codec, task), episodes.switch
-        ).discounted
+        objective = episodes.play(greedy, episodes.switch).discounted
         false += verdicts[-1] == "better" and objective.mean() <= logger["objective"].mean()
     return [
         f"{env}, {kind}, {noise}",

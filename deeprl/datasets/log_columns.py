@@ -1,18 +1,16 @@
-"""A log's columns: which is which, and their cells as numbers."""
+"""A log's columns: which is which."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 import numpy as np
 import polars as pl
-from gymnasium import spaces
 from numpy import ndarray
 
 from deeprl.errors import UserError
-from deeprl.nn.layout import Layout
-from deeprl.tables import Table, normal
+from deeprl.tables import Table
+from deeprl.text import normal
 
 SPELLINGS = {  # of a role's patterns, the first that matches any column counts
     "obs": ("obs|observations?", "states?"),
@@ -21,24 +19,36 @@ SPELLINGS = {  # of a role's patterns, the first that matches any column counts
     "reward": ("rewards?", "rews?"),
     "terminated": ("terminated|terminals?|terminations", "terminateds"),
     "truncated": ("truncated|timeouts?|truncations", "truncateds"),
-    "log_prob": ("log_probs?", "action_logp", "action_log_probs?", "logp", "logprobs?"),
+    "log_prob": ("log_probs?", "action_logp", "(?:infos/)?action_log_probs?", "logp", "logprobs?"),
     "prob": ("probs?", "action_probs?", "propensity"),
     "episode": ("episode|episode_id", "eps_id", "ep_id", "episode_index", "trajectory_id", "traj_id"),
     "time": (),  # found by `log_times`, since its cells matter as much as its name
 }
 _VECTORS = ("obs", "action", "next_obs")
-_REQUIRED = ("obs", "action", "reward", "terminated")
+_REQUIRED = ("obs", "action", "reward")
+_ENDS = r"(is_|episode_)?(dones?|end|ended|finished|last|terminal|final)"
+_UNIT = (
+    r"(patient|subject|(icu_?)?stay|admission|encounter|case|machine|unit|device|asset|line|plant|site|batch"
+    r"|lot|run|trial|session|user|customer|vehicle|room|zone)(_?(id|no|number|name))?"
+)
 Names = Mapping[str, str | list[str]]  # the user's own names for some roles
 
 
-def _given(names: str | list[str]) -> list[str]:
-    return [normal(name) for name in ([names] if isinstance(names, str) else names)]
+def named(names: Sequence[str], given: str | Sequence[str]) -> list[str]:
+    """The columns that the user's names mean. `speed` also stands for `speed_0`, `speed_1` and so on."""
+    found = []
+    for name in map(normal, [given] if isinstance(given, str) else given):
+        numbered = {
+            int(m[1]): m[0] for other in names if (m := re.fullmatch(rf"{re.escape(name)}_(\d+)", other))
+        }
+        found += [numbered[k] for k in sorted(numbered)] if numbered and name not in names else [name]
+    return found
 
 
 def _find(names: Sequence[str], role: str, mapping: Names) -> list[str]:
     if role in mapping:
-        return _given(mapping[role])
-    taken = {name for given in mapping.values() for name in _given(given)}
+        return named(names, mapping[role])
+    taken = {name for given in mapping.values() for name in named(names, given)}
     free = [name for name in names if role in _REQUIRED or name not in taken]
     for spelling in SPELLINGS[role]:
         pattern = f"(?:{spelling})" + (r"(?:_?(\d+))?" if role in _VECTORS else "()")
@@ -48,7 +58,8 @@ def _find(names: Sequence[str], role: str, mapping: Names) -> list[str]:
         obs = _find(names, "obs", mapping)
         # Among a user's own names, `new_orders` need not be the next `orders`.
         for form in ("next_{}", "{}_next", *(() if "obs" in mapping else ("new_{}", "{}_new"))):
-            if {*(following := [form.format(name) for name in obs])} <= {*free}:
+            stems = [form.format(normal(name)) for name in np.atleast_1d(mapping.get("obs", obs))]
+            if {*(following := named(free, stems))} <= {*free}:
                 return following
     return []
 
@@ -80,73 +91,42 @@ def by_role(table: Table, mapping: Names) -> dict[str, list[str]]:
     return found
 
 
+def ask_about_episodes(table: Table, found: dict[str, list[str]], unused: list[str], mapping: Names) -> None:
+    """A log with no `terminated` column is one continuing process, unless some column suggests otherwise."""
+    if "terminated" not in mapping:
+        for name in filter(re.compile(_ENDS).fullmatch, unused):
+            raise UserError(
+                f"{table.path} has no terminated column, and {name} does not say how episodes ended: give "
+                "env.columns.terminated=NAME if nothing follows, or env.columns.truncated=NAME for cuts"
+            )
+    if "episode" in mapping or any(found[role] for role in ("episode", "truncated", "next_obs")):
+        return
+    for name in unused + found["obs"]:
+        is_unit = re.fullmatch(_UNIT, name) or (name in unused and re.fullmatch("(.*_)?id", name))
+        if is_unit and 1 < table.frame[name].n_unique() <= len(table.rows) / 2:
+            raise UserError(
+                f"{table.path} does not mark its episodes: give env.columns.episode={name} if each has its "
+                "own, env.columns.episode=[] if all rows are one process, or env.terminates=every_row"
+            )
+
+
 def _listed(names: list[str]) -> str:
     """Numbered columns that follow each other are given by the first and the last."""
     runs = [list(run) for _, run in groupby(names, lambda name: name.rstrip("0123456789"))]
     return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 4 else ", ".join(run) for run in runs)
 
 
-def described(found: dict[str, list[str]], unused: list[str]) -> list[str]:
+def described(found: dict[str, list[str]], unused: list[str], one_step: bool) -> list[str]:
     """What was made of each column, for the user to check."""
     roles = [f"{role} = {_listed(names)}" for role, names in found.items() if names]
-    roles += ["next_obs is taken from the following row"] * (not found["next_obs"])
+    roles += ["next_obs is taken from the following row"] * (not found["next_obs"] and not one_step)
     return [f"Columns: {'; '.join(roles)}.", f"Unused columns: {_listed(unused) or 'none'}."]
 
 
 def unused_values(table: Table, name: str) -> ndarray:
     """Numbers as they are, and an arbitrary number for each text. Empty cells are NaN."""
     values, cells = table.loose_numbers(name), table.frame[name]
-    if np.isnan(values).any() and cells.dtype in (pl.String, pl.Categorical, pl.Enum):
-        labels = cells.cast(pl.String).hash().to_numpy() % 2**23
+    if np.isnan(values).any() and cells.dtype == pl.String:
+        labels = cells.hash().to_numpy() % 2**23
         values = np.where(np.isnan(values) & cells.is_not_null().to_numpy(), labels, values)
     return values.clip(-1e30, 1e30).astype(np.float32)
-
-
-def _check_within(table: Table, columns: list[str], values: ndarray, space: spaces.Space | None) -> None:
-    if isinstance(space, spaces.Discrete | spaces.Box) and len(columns) != math.prod(space.shape or ()):
-        raise UserError(f"{table.path} has the columns {', '.join(columns)}, which do not fit {space}")
-    for k, (name, x) in enumerate(zip(columns, values)):
-        if isinstance(space, spaces.Discrete):
-            table.refuse(
-                (x % 1 != 0) | (x < space.start) | (x >= space.start + space.n), name, f"is not in {space}"
-            )
-        elif isinstance(space, spaces.Box):
-            low, high = space.low.flat[k], space.high.flat[k]
-            slack = 1e-4 * (high - low)
-            table.refuse(
-                (x < low - slack) | (x > high + slack), name, f"is outside the bounds {low:g} to {high:g}"
-            )
-
-
-def parse(
-    table: Table,
-    found: dict[str, list[str]],
-    obs_space: spaces.Space | None,
-    action_space: spaces.Space | None,
-) -> ndarray:
-    """One block of rows, in the file's own units. `last` holds the truncation flag."""
-    layout = Layout(len(found["obs"]), len(found["action"]))
-    block = np.zeros((layout.width, len(table.rows)), np.float32)
-    for role in (*_VECTORS, "reward", "terminated", "truncated"):
-        field = "last" if role == "truncated" else role
-        for name, out in zip(found[role], block[layout.slices[field]]):
-            values = table.numbers(name)
-            table.refuse(abs(values) > 1e30, name, "is too large")
-            if role in ("terminated", "truncated"):
-                table.refuse((values != 0) & (values != 1), name, "is neither true nor false")
-            out[:] = values
-    for role in filter(found.get, _VECTORS):
-        if role == "action" or isinstance(obs_space, spaces.Discrete):
-            space = action_space if role == "action" else obs_space
-            _check_within(table, found[role], block[layout.slices[role]], space)
-    log_mu = block[layout.slices["log_mu"]][0]
-    for name in found["prob"]:
-        prob = table.numbers(name)
-        table.refuse(prob <= 0, name, "is not above 0, though the action was taken")
-        log_mu[:] = np.log(prob)
-    for name in found["log_prob"]:
-        log_prob = table.numbers(name)
-        if found["prob"]:
-            table.refuse(abs(log_prob - log_mu) > 0.05, name, "is not the logarithm of the prob column")
-        log_mu[:] = log_prob
-    return np.ascontiguousarray(block.T)

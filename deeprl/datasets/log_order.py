@@ -26,10 +26,10 @@ SCATTERED = (
 
 @dataclass
 class Order:
-    """`index` is None for the file's own order. `columns` are those that gave or confirmed it."""
+    """`index` is None for the file's own order. `clock` gave or confirmed it."""
 
     index: ndarray | None
-    columns: list[str] = field(default_factory=list)
+    clock: Clock | None = None
     notes: list[str] = field(default_factory=list)
     scattered: bool = False
 
@@ -66,11 +66,16 @@ class _Rows:
         at = np.random.default_rng(0).choice(at, SAMPLE) if len(at) > SAMPLE else at
         if self.has_next:
             return float(jumps(self.next_obs[order[at]], self.obs[order[at + 1]]).mean())
-        return float(np.square((self.obs[order[at + 1]] - self.obs[order[at]]) / self._spread).mean())
+        return float(
+            np.nan_to_num(np.square((self.obs[order[at + 1]] - self.obs[order[at]]) / self._spread)).mean()
+        )
 
     @cached_property
     def _spread(self) -> ndarray:
-        return self.obs[:: 1 + len(self.obs) // SAMPLE].std(0, dtype=float) + 1e-30
+        return (
+            np.ma.masked_invalid(self.obs[:: 1 + len(self.obs) // SAMPLE]).std(0, dtype=float).filled(1)
+            + 1e-30
+        )
 
     @cached_property
     def filed_misfit(self) -> float:
@@ -124,16 +129,24 @@ def _proposals(rows: _Rows, time: ndarray, falling: float, certain: bool) -> Ite
         yield rows.as_filed[::-1], certain or falling > 0.75
 
 
+def _span(time: ndarray) -> tuple[int, float]:
+    """How many times are unreadable, and the range of the others."""
+    known = time[np.isfinite(time)]
+    return len(time) - len(known), np.ptp(known) if len(known) else 0.0
+
+
 def _by_clocks(path: str, rows: _Rows, clocks: list[Clock]) -> Order:
     found, mixed, unreadable = list[tuple[float, Order]](), list[str](), list[str]()
     within = rows.within(rows.as_filed) if clocks else None
-    for clock in clocks:
-        time, name = np.concatenate(clock.blocks), " and ".join(clock.columns)
+    rising, names = None, [clock.name for clock in clocks]
+    # 01/02/2024 has two readings. In the wrong one, the days lie a month apart.
+    for clock in sorted(clocks, key=lambda c: (names.index(c.name), _span(c.time))):
+        time, name = clock.time, clock.name
         if not (known := np.isfinite(time)).all():
-            if clock.named and len(clocks) == 1:
-                where = f"{path}, transition {known.argmin() + 1}, column {name}"
-                raise UserError(f"{where}: not a time; write a number, or a date as 2024-01-31 23:59:00")
             if known.mean() < 0.9:
+                if clock.named and len(clocks) == 1:
+                    where = f"{path}, transition {known.argmin() + 1}, column {name}"
+                    raise UserError(f"{where}: not a time; write a number, or a date as 2024-01-31 23:59:00")
                 unreadable += [name] * clock.certain
                 continue
             # A row without a time takes that of the row above it.
@@ -141,16 +154,17 @@ def _by_clocks(path: str, rows: _Rows, clocks: list[Clock]) -> Order:
         steps = np.diff(time[rows.as_filed])[within]
         if not steps.any():
             continue
-        if not (falling := np.count_nonzero(steps < 0) / np.count_nonzero(steps)):
+        falling = np.count_nonzero(steps < 0) / np.count_nonzero(steps)
+        if falling <= 0.25 * clock.certain:  # a counter may restart
+            rising = rising or clock
+        if not falling:
             if clock.certain and not found:
-                return Order(None, clock.columns)
+                return Order(None, clock)
             continue
         for order, sure in _proposals(rows, time, falling, clock.certain):
             misfit = rows.misfit(order)
             if misfit <= (1.1 if sure else 0.7) * rows.filed_misfit and not rows.ends_come_first(order):
-                found.append(
-                    (misfit, Order(order, clock.columns, [f"The rows were put in order of {name}."]))
-                )
+                found.append((misfit, Order(order, clock, [f"The rows were put in order of {name}."])))
                 break
         if clock.certain and 0.4 < falling < 0.6 and np.ptp(time) > 1:
             mixed.append(name)
@@ -163,6 +177,7 @@ def _by_clocks(path: str, rows: _Rows, clocks: list[Clock]) -> Order:
         )
     return Order(
         None,
+        rising,
         notes=[
             f"The cells of {name} could not be read as times, so they did not order the rows."
             for name in unreadable[:1]
@@ -175,7 +190,7 @@ def find(
 ) -> Order:
     rows = _Rows(fields, ids, has_next)
     order = _by_clocks(path, rows, clocks)
-    if not order.columns and rows.ends_come_first(rows.as_filed):
+    if order.index is None and rows.ends_come_first(rows.as_filed):
         order = Order(
             rows.as_filed[::-1], notes=["The rows were reversed, since episodes ended on their first."]
         )

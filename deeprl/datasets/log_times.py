@@ -30,15 +30,23 @@ _NO_DAY = "1970-01-01"
 
 
 def _dates(cells: pl.Series, day: str) -> ndarray:
-    """Microseconds, or NaN. With no format for the `day`, the cells are times of day."""
+    """Seconds, or NaN. With no format for the `day`, the cells are times of day."""
     text = cells.str.strip_chars().str.replace(r"(\d)T(\d)", "$1 $2")
     text, day = (text, day) if day else (f"{_NO_DAY} " + text, _DAYS[0])
     values = np.full(len(text), np.nan)
     for hours in _HOURS:
         if len(missing := np.flatnonzero(np.isnan(values))):
             parsed = text[missing].str.to_datetime(day + hours, time_unit="us", strict=False, cache=False)
-            values[missing] = parsed.cast(pl.Float64).to_numpy()
+            values[missing] = parsed.cast(pl.Float64).to_numpy() / 1e6
     return values
+
+
+def _numbers(table: Table, name: str) -> ndarray:
+    """Dates in seconds, whatever unit they are stored in."""
+    cells = table.frame[name]
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return cells.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6
+    return table.loose_numbers(name)
 
 
 @dataclass
@@ -56,10 +64,32 @@ class Clock:
 
     def read(self, table: Table) -> None:
         parts = [
-            table.loose_numbers(name) if day is None else _dates(table.frame[name], day)
+            _numbers(table, name) if day is None else _dates(table.frame[name], day)
             for name, day in zip(self.columns, self.days)
         ]
         self.blocks.append(np.sum(parts, 0))
+
+    @property
+    def name(self) -> str:
+        return " and ".join(self.columns)
+
+    @property
+    def time(self) -> ndarray:
+        return np.concatenate(self.blocks)
+
+
+def gaps(time: ndarray, going: ndarray, longest: float | None) -> tuple[ndarray, float]:
+    """Whether the time jumps or restarts after each row that is `going` on; and the longest plain step.
+
+    By default that is half as long again as the usual step, or far more if the steps are irregular.
+    """
+    known = np.flatnonzero(np.isfinite(time))
+    steps = np.diff(np.interp(np.arange(len(time)), known, time[known]))
+    if longest is None:
+        usual = steps[going & (steps > 0)]
+        median, upper = np.quantile(usual, [0.5, 0.75]) if len(usual) else (np.inf, 0)
+        longest = max(1.5 * median, median + 10 * max(upper - median, 0))
+    return going & ((steps > longest) | (steps < 0)) & (longest < np.inf), longest
 
 
 def clocks(table: Table, names: list[str], named: bool) -> list[Clock]:

@@ -3,21 +3,32 @@
 import hashlib
 import json
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Annotated
 
 import numpy as np
+import polars as pl
 from gymnasium import spaces
+from msgspec import Meta
 from numpy import ndarray
 
+from deeprl import settings
 from deeprl.datasets import log_columns, log_files, log_order, log_times
+from deeprl.datasets.encoding import Encoding
+from deeprl.datasets.log_categories import Categories
+from deeprl.datasets.log_cells import Cells
+from deeprl.datasets.log_columns import Names
+from deeprl.datasets.log_episodes import MAX_MISSING, Episodes, Terminates
 from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
 from deeprl.memory import require_memory
 from deeprl.nn.layout import Layout
+from deeprl.tables import Table
 
-LONGEST_EPISODE = 1000  # longer ones are cut into pieces, for holding out and for the horizon
 Bounds = float | list[float] | None
+CandidateColumns = tuple[str, Sequence[str]]  # what they hold of a policy to assess, and their names
 
 
 @dataclass
@@ -25,17 +36,20 @@ class Dataset:
     """Rows in order of episode, with unscaled observations and rewards, and an interest of 1.
 
     `columns` holds the file's names for each role, and `notes` tell the user how it was read. A log is
-    `scattered` if its rows could not be joined into episodes. `unused` is filled only on request.
+    `scattered` if its rows could not be joined into episodes. `others` holds the cells of a candidate's
+    columns and, on request, of the unused ones.
     """
 
     rows: ndarray
     codec: Codec
+    encoding: Encoding
     has_propensities: bool
     time_limit: int | None
     columns: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     scattered: bool = False
-    unused: dict[str, ndarray] = field(default_factory=dict)
+    inferred_actions: bool = False
+    others: dict[str, ndarray] = field(default_factory=dict)
 
     @cached_property
     def layout(self) -> Layout:
@@ -103,57 +117,109 @@ def _taken(rows: ndarray, index: ndarray) -> ndarray:
     return rows[: len(index)]
 
 
-def _mark_episodes(
-    rows: ndarray, layout: Layout, ids: ndarray | None, has_next: bool
-) -> tuple[ndarray, ndarray, int | None]:
-    """Fill in `first`, `last` and missing next observations.
-
-    Returns the rows, which of the given ones they are, and the typical time limit.
-    """
-    fields = layout.fields(rows)
-    terminated = fields["terminated"][:, 0] > 0
-    last = terminated | (fields["last"][:, 0] > 0)
-    if ids is not None:
-        last[:-1] |= ids[1:] != ids[:-1]
-    last[-1] = True
-    time_limit = round(len(rows) / cut) if (cut := np.count_nonzero(last & ~terminated)) > 1 else None
-    obs, next_obs = fields["obs"], fields["next_obs"]
-    for begin in range(0, len(rows) - 1, 50_000):
-        following = obs[begin + 1 : begin + 50_001]
-        here = slice(begin, begin + len(following))
-        if has_next:  # a jump is an unmarked restart
-            last[here] |= log_order.jumps(next_obs[here], following)
+def _one_hot(rows: ndarray, layout: Layout, encoding: Encoding, copies: float) -> ndarray:
+    wide = Layout(sum(encoding.widths), layout.sizes["action"])
+    work = f"a log of {len(rows):,} rows, with its categories as {wide.sizes['obs']:,} columns,"
+    require_memory(4 * copies * wide.width * len(rows), work)
+    flat = np.zeros((len(rows), wide.width), np.float32)
+    for (name, out), field_ in zip(wide.fields(flat).items(), layout.fields(rows).values()):
+        if name.endswith("obs"):
+            encoding.flatten(field_, out)
         else:
-            next_obs[here] = following
-    unknown = np.zeros(len(rows), bool)
-    if not has_next:  # a cut episode's last row has no known outcome
-        next_obs[last] = obs[last]
-        unknown = last & ~terminated
-        last[:-1] |= unknown[1:]
-        rows, last = _taken(rows, np.flatnonzero(~unknown)), last[~unknown]
-    starts = np.flatnonzero(np.roll(last, 1))
-    ends = np.append(starts[1:], len(rows))
-    for k in np.flatnonzero(ends - starts > LONGEST_EPISODE):
-        last[starts[k] + LONGEST_EPISODE - 1 : ends[k] : LONGEST_EPISODE] = True
-    fields = layout.fields(rows)
-    fields["last"][:, 0], fields["first"][:, 0], fields["interest"][:] = last, np.roll(last, 1), 1
-    return rows, ~unknown, time_limit
+            out[:] = field_
+    return flat
+
+
+class _File:
+    """What is kept of a file's blocks beside their cells: episode ids, times, and the other columns."""
+
+    def __init__(self, table: Table, mapping: Names, candidate: CandidateColumns, keep_unused: bool) -> None:
+        names = table.frame.columns
+        self.found = found = log_columns.by_role(table, mapping)
+        self.kind, found["candidate"] = candidate[0], log_columns.named(names, candidate[1])
+        for name in {*found["candidate"]} - {*names}:
+            raise UserError(f"{table.path} has no column {name}, which should hold the candidate's choices")
+        self.unused = [name for name in names if not any(name in of for of in found.values())]
+        self.clocks = log_times.clocks(
+            table, found["time"] if "time" in mapping else self.unused, "time" in mapping
+        )
+        self.others = {name: list[ndarray]() for name in self.unused * keep_unused + found["candidate"]}
+        self.parts, self.ids, self.written_whole = list[ndarray](), list[pl.Series](), True
+
+    def read(self, table: Table, cells: Cells) -> None:
+        for name, blocks in self.others.items():
+            if name in self.unused:
+                blocks.append(log_columns.unused_values(table, name))
+            else:
+                blocks.append(cells.candidate(table, name, self.kind))
+        self.parts.append(cells.parse(table))
+        for name in self.found["episode"]:
+            ids = table.labels(name)
+            self.ids.append(ids.hash().set(ids == "", None))
+        for clock in self.clocks:
+            clock.read(table)
+        self.written_whole = self.written_whole and table.is_whole(self.found["action"][0])
+
+    def rows(self) -> ndarray:
+        parts = self.parts
+        rows = np.empty((sum(map(len, parts)), parts[0].shape[1]), np.float32)
+        for end in np.cumsum([len(part) for part in parts])[::-1]:  # freeing each block as it is copied
+            rows[end - len(parts[-1]) : end] = parts[-1]
+            parts.pop()
+        return rows
+
+    def episode_ids(self) -> ndarray | None:
+        """A row without one is left out, and cuts the episode above it."""
+        return pl.concat(self.ids).forward_fill().fill_null(0).to_numpy() if self.ids else None
+
+
+def _in_episodes(
+    path: str, file: _File, cells: Cells, terminates: Terminates, max_gap: float | None, max_missing: float
+) -> tuple[ndarray, ndarray, int | None, log_order.Order]:
+    """The whole transitions, in order; which rows of the file they are; the time limit; and the order."""
+    rows, ids, has_next = file.rows(), file.episode_ids(), bool(file.found["next_obs"])
+    fields = cells.layout.fields(rows)
+    fields["terminated"] += terminates == "every_row"
+    order = log_order.find(path, fields, ids, has_next, file.clocks)
+    index = slice(None) if order.index is None else order.index
+    rows = rows if order.index is None else _taken(rows, order.index)
+    episodes = Episodes(path, cells.layout.fields(rows), cells, index)
+    time_limit = episodes.end(None if ids is None else ids[index], terminates)
+    if order.clock and (max_gap or not has_next):  # a next observation shows whether the next row follows
+        gaps, longest = log_times.gaps(order.clock.time[index], ~episodes.last[:-1], max_gap)
+        episodes.cut(gaps, f"{order.clock.name} goes back, or advances by more than {longest:g}")
+    kept = np.flatnonzero(episodes.transitions(max_missing))
+    if not len(kept):
+        raise UserError(
+            f"{path} has no transition with a known next observation: add next_obs columns, or give "
+            "env.terminates=every_row if each row is a whole episode"
+        )
+    order.notes += episodes.notes
+    rows = rows if len(kept) == len(rows) else _taken(rows, kept)
+    return rows, kept if order.index is None else order.index[kept], time_limit, order
 
 
 def read_log(
     path: str,
     columns: dict[str, str | list[str]] | None = None,
+    categories: str | list[str] | None = None,
+    terminates: Terminates = None,
+    max_gap: Annotated[float, Meta(gt=0)] | None = None,
+    max_missing: settings.Fraction | None = None,
     actions: int | None = None,
     action_start: int = 0,
     action_low: Bounds = None,
     action_high: Bounds = None,
     codec: Codec | None = None,
+    encoding: Encoding | None = None,
     copies: float = 2,
     keep_unused: bool = False,
+    candidate: CandidateColumns = ("", ()),
 ) -> Dataset:
-    """`columns` maps roles to other names. Spaces come from the declarations, `codec`, or the data.
+    """The arguments up to `codec` are the settings of `conf/env/Log.yaml`.
 
-    The log is refused at its first rows unless memory has room for it `copies` times.
+    Spaces come from the declarations, from a policy's `codec` and `encoding`, or from the data. The log is
+    refused at its first rows unless memory has room for it `copies` times.
     """
     mapping = columns or {}
     for role in mapping.keys() - log_columns.SPELLINGS.keys():
@@ -162,60 +228,59 @@ def read_log(
         dataset = log_files.open_minari(path)
         codec = Codec(dataset.observation_space, dataset.action_space)
 
-    parts, ids, written_whole = list[ndarray](), [], True
-    obs_space = codec.observation_space if codec else None
-    expected = "obs_0…, action_0…, reward and terminated (env.columns maps other names)"
-    for table in log_files.blocks(path, partial(log_columns.is_header, mapping), expected):
-        found = log_columns.by_role(table, mapping)
-        if not parts:
-            unused = [name for name in table.frame.columns if not any(name in of for of in found.values())]
-            clocks = log_times.clocks(
-                table, found["time"] if "time" in mapping else unused, "time" in mapping
-            )
-            kept = {name: list[ndarray]() for name in unused if keep_unused}
-            width = Layout(codec.observations if codec else len(found["obs"]), 3 * len(found["action"])).width
-            require_memory(
-                4 * (copies * width + 2 * len(kept)) * table.total, f"a log of about {table.total:,} rows"
-            )
-        action_space = declared_actions(len(found["action"]), actions, action_start, action_low, action_high)
-        action_space = action_space or (codec.action_space if codec else None)
-        parts.append(log_columns.parse(table, found, obs_space, action_space))
-        ids += [table.text(name).hash().to_numpy() for name in found["episode"]]
-        for clock in clocks:
-            clock.read(table)
-        for name, blocks in kept.items():
-            blocks.append(log_columns.unused_values(table, name))
-        written_whole = written_whole and table.is_whole(found["action"][0])
-    layout = Layout(len(found["obs"]), len(found["action"]))
-    rows = np.empty((sum(map(len, parts)), layout.width), np.float32)
-    for end in np.cumsum([len(part) for part in parts])[::-1]:  # freeing each block as it is copied
-        rows[end - len(parts[-1]) : end] = parts[-1]
-        parts.pop()
-    action_space = action_space or _inferred_actions(path, layout.fields(rows)["action"], written_whole)
-    codec = Codec(obs_space or spaces.Box(-np.inf, np.inf, (len(found["obs"]),)), action_space)
-    if codec.discrete and (too_likely := layout.fields(rows)["log_mu"][:, 0] > 1e-4).any():
-        name = (found["log_prob"] or found["prob"])[0]
-        raise UserError(f"{path}, transition {too_likely.argmax() + 1}, column {name}: a probability above 1")
-    episode, has_next = np.concatenate(ids) if ids else None, bool(found["next_obs"])
-    order = log_order.find(path, layout.fields(rows), episode, has_next, clocks)
-    index = slice(None) if order.index is None else order.index
-    rows = rows if order.index is None else _taken(rows, order.index)
-    rows, known, time_limit = _mark_episodes(
-        rows, layout, None if episode is None else episode[index], has_next
+    expected = "obs_0…, action_0… and reward (env.columns maps other names)"
+    tables = log_files.blocks(path, partial(log_columns.is_header, mapping), expected)
+    file = _File(table := next(tables), mapping, candidate, keep_unused)
+    found, obs_space = file.found, codec.observation_space if codec else None
+    if found["terminated"] and terminates:
+        raise UserError(f"env.terminates has no effect, since {path} has the column {found['terminated'][0]}")
+    if not found["terminated"] and terminates != "every_row":
+        log_columns.ask_about_episodes(table, found, file.unused, mapping)
+    width = Layout(codec.observations if codec else len(found["obs"]), 3 * len(found["action"])).width
+    require_memory(
+        4 * (copies * width + 2 * len(file.others)) * table.total, f"a log of about {table.total:,} rows"
     )
-    if not len(rows):
-        raise UserError(f"{path} has no transition with a known next observation: add next_obs columns")
-    fields = layout.fields(rows)
+    action_space = declared_actions(len(found["action"]), actions, action_start, action_low, action_high)
+    action_space = action_space or (codec.action_space if codec else None)
+    declared = None if categories is None else log_columns.named(table.frame.columns, categories)
+    labels = Categories(table, found, declared, encoding, (codec is not None, action_space is not None))
+    cells = Cells(found, labels, obs_space, action_space)
+    file.read(table, cells)
+    for table in tables:
+        file.read(table, cells)
+    del table
+
+    share = MAX_MISSING if max_missing is None else max_missing
+    rows, source, time_limit, order = _in_episodes(path, file, cells, terminates, max_gap, share)
+    fields = cells.layout.fields(rows)
+    encoding, inferred = labels.settle(fields), action_space is None
+    if encoding.actions:
+        action_space = spaces.Discrete(len(encoding.actions))
+    action_space = action_space or _inferred_actions(path, fields["action"], file.written_whole)
+    codec = Codec(obs_space or spaces.Box(-np.inf, np.inf, (sum(encoding.widths),)), action_space)
+    if codec.discrete and (too_likely := fields["log_mu"][:, 0] > 1e-4).any():
+        name, number = (found["log_prob"] or found["prob"])[0], source[too_likely].min() + 1
+        raise UserError(f"{path}, transition {number}, column {name}: a probability above 1")
     fields["action"][:] = codec.from_env(fields["action"]).clip(*((0, None) if codec.discrete else (-1, 1)))
     fields["log_mu"] += codec.log_volume
+    notes = labels.notes(encoding) + order.notes
+    if not found["terminated"] and not terminates:
+        notes.append("With no terminated column, the process is taken to go on for ever (env.terminates).")
     if isinstance(obs_space, spaces.Discrete):
-        rows = np.hstack([codec.from_log(x) if name.endswith("obs") else x for name, x in fields.items()])
-    elif len(found["obs"]) != codec.observations:
+        encoding.categories[found["obs"][0]] = [*range(obs_space.start, obs_space.start + obs_space.n)]
+        fields["obs"] -= obs_space.start
+        fields["next_obs"] -= obs_space.start
+    if sum(encoding.widths) != codec.observations:
         raise UserError(
             f"{path} has {len(found['obs'])} observation columns, not the {codec.observations} of {obs_space}"
         )
-    found["time"] = order.columns
-    notes = log_columns.described(found, [name for name in unused if name not in order.columns]) + order.notes
-    values = {name: np.concatenate(blocks)[index][known] for name, blocks in kept.items()}
+    if encoding.categories:
+        rows = _one_hot(rows, cells.layout, encoding, copies)
+    found["time"] = order.clock.columns if order.clock else []
+    unused = [name for name in file.unused if name not in found["time"]]
+    notes = log_columns.described(found, unused, terminates == "every_row") + notes
+    others = {name: np.concatenate(blocks)[source] for name, blocks in file.others.items()}
     has_propensities = bool(found["prob"] or found["log_prob"])
-    return Dataset(rows, codec, has_propensities, time_limit, found, notes, order.scattered, values)
+    return Dataset(
+        rows, codec, encoding, has_propensities, time_limit, found, notes, order.scattered, inferred, others
+    )

@@ -122,9 +122,10 @@ class _Steps:
         own = tamed(own, own)
         effect = np.linalg.lstsq(own * terms, left, rcond=None)[0]
         bias = ((whole - own) * terms @ effect).var(0)
-        moved = (bias > LEAST_GAIN * variance + 1e-6) & (
-            variance_removed(left, left - own * terms @ effect, 2) > 0
-        )
+        after = left - own * terms @ effect
+        moved = (bias > LEAST_GAIN * variance + 1e-6) & (variance_removed(left, after, 2) > 0)
+        # A noisy outcome's variance dwarfs any bias, so one that is sure need only rival the action's effect.
+        moved |= (bias > LEAST_GAIN * (variance - left.var(0)) + 1e-6) & (variance_removed(left, after) > 0)
         return bool(moved[1:].any() or (moved[0] and beyond_all.var() > least))  # or it is part of the reward
 
 
@@ -149,7 +150,8 @@ def hidden_cause(log: Dataset) -> str | None:
     if len(log.rows) < FEWEST_ROWS:
         return None
     steps = _Steps(log)
-    if causes := sorted(_causes(steps, log.unused), reverse=True):
+    unused = {name: values for name, values in log.others.items() if name not in log.columns["candidate"]}
+    if causes := sorted(_causes(steps, unused), reverse=True):
         culprit, share = f"unused columns ({', '.join(name for _, name in causes)})", causes[0][0]
         remedy = "Train with them in env.columns.obs, or remove any that only record the action's result"
     elif share := _by_earlier_rows(steps):

@@ -1,11 +1,12 @@
-"""Off-policy estimates of one quantity, with intervals, and the verdict that they support.
+"""Off-policy estimates of one quantity, with intervals.
 
 The quantity is the excursion objective up to the episode's end: from a logged state, drawn
 uniformly over logged steps, follow the policy for the steps that remain, and discount the rewards.
+With episodes of one step, that is the mean reward, and these are the usual estimators for bandits.
 """
 
-from dataclasses import dataclass
-from itertools import permutations
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from numpy import ndarray
 
 from deeprl import rules
 
-RESAMPLES = 2000
-MIN_EPISODES, MIN_EFFECTIVE_ROWS = 8, 30
-MARGIN = 0.02  # of the logger's value, or of its spread over states if that is larger
-CANNOT_TELL = "the data cannot tell"
+RESAMPLES, MOST_BLOCKS = 2000, 2000
+MIN_EFFECTIVE_ROWS = 30
+UNSEEN = 3.7  # events that a sample with none may be expected to hold, at the end of a 95% interval
+DIRECT, ROBUST, LOGGER = "direct", "doubly robust", "logging policy"
+NORMALISED = "self-normalised importance sampling"
 
 
 class Steps(NamedTuple):
@@ -27,6 +29,9 @@ class Steps(NamedTuple):
     discount: ndarray
     interest: ndarray
     rho: ndarray
+
+    def returns(self) -> ndarray:
+        return returns_to_go(self.reward, self.discount)
 
 
 class Fit(NamedTuple):
@@ -40,18 +45,37 @@ class Fit(NamedTuple):
 
 @dataclass
 class Estimate:
-    value: float
-    low: float
-    high: float
+    """The interval's ends are None where the data supports none."""
+
+    value: float | None
+    low: float | None
+    high: float | None
     effective_rows: float
 
 
 @dataclass
-class Assessment:
-    estimates: dict[str, Estimate]
-    difference: Estimate  # doubly robust, less the logger's
-    verdict: str
-    reason: str
+class Resampled:
+    """An estimate, and its value in each resample. Outcomes too rare to be sampled add `unseen` error."""
+
+    value: float
+    draws: ndarray
+    effective_rows: float
+    unseen: tuple[float, float] = (0.0, 0.0)  # below and above
+
+    def __sub__(self, other: "Resampled") -> "Resampled":
+        return replace(self, value=self.value - other.value, draws=self.draws - other.draws)
+
+    @property
+    def low(self) -> float:
+        return self.value - float(np.hypot(self.value - np.percentile(self.draws, 2.5), self.unseen[0]))
+
+    @property
+    def high(self) -> float:
+        return self.value + float(np.hypot(np.percentile(self.draws, 97.5) - self.value, self.unseen[1]))
+
+    def reported(self, with_interval: bool) -> Estimate:
+        low, high = (self.low, self.high) if with_interval else (None, None)
+        return Estimate(self.value if np.isfinite(self.value) else None, low, high, self.effective_rows)
 
 
 def returns_to_go(reward: ndarray, carry: ndarray) -> ndarray:
@@ -64,66 +88,81 @@ def returns_to_go(reward: ndarray, carry: ndarray) -> ndarray:
     return total
 
 
-def _effective(weights: ndarray) -> float:
+def effective(weights: ndarray) -> float:
+    """Kish's effective sample size."""
     return float(weights.sum() ** 2 / max(np.square(weights).sum(), 1e-300))
 
 
-class _Bootstrap:
+def _unseen(weight: float, deviations: ndarray) -> tuple[float, float]:
+    """How far a few of the most extreme `deviations`, each with this `weight` in a mean, would move it."""
+    share = UNSEEN * weight
+    return share * max(-deviations.min(), 0), share * max(deviations.max(), 0)
+
+
+@lru_cache(1)
+def _counts(blocks: int) -> ndarray:
+    """How often each resample holds each block."""
+    draws = np.random.default_rng(0).integers(blocks, size=(RESAMPLES, blocks))
+    return np.array([np.bincount(row, minlength=blocks) for row in draws], float)
+
+
+class Bootstrap:
     """Resamples whole episodes, and one of the fits, so that intervals cover both kinds of error."""
 
     def __init__(self, episode: ndarray) -> None:
-        self.starts = np.flatnonzero(np.diff(episode, prepend=-1))
-        self.starts = self.starts[:: 1 + len(self.starts) // 5000]  # many short episodes go in blocks
-        count = len(self.starts)
-        self.counts = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-        self.rows = self.counts @ np.diff(self.starts, append=len(episode))
+        self.first = np.diff(episode, prepend=-1) != 0
+        starts = np.flatnonzero(self.first)
+        self.starts = starts[:: 1 + len(starts) // MOST_BLOCKS]  # many short episodes go in blocks
+        self.sizes, self.counts = np.diff(self.starts, append=len(episode)), _counts(len(self.starts))
 
-    def __call__(self, terms: ndarray, weights: ndarray) -> Estimate:
-        sums = np.add.reduceat(np.atleast_2d(terms), self.starts, axis=1)
-        means = (self.counts * sums[np.arange(RESAMPLES) % len(sums)]).sum(1) / self.rows
-        low, high = np.percentile(means, [2.5, 97.5])
-        return Estimate(float(terms.mean()), float(low), float(high), _effective(weights))
+    def mean(self, terms: ndarray, weights: ndarray, deviations: ndarray | None = None) -> Resampled:
+        sums = np.add.reduceat(np.atleast_2d(terms), self.starts, axis=1, dtype=float)
+        totals = (self.counts @ sums.T)[np.arange(RESAMPLES), np.arange(RESAMPLES) % len(sums)]
+        typical = np.square(weights).mean() / max(weights.sum(), 1e-300)
+        unseen = (0.0, 0.0) if deviations is None else _unseen(typical, deviations)
+        return Resampled(float(terms.mean()), totals / (self.counts @ self.sizes), effective(weights), unseen)
+
+    def self_normalised(self, steps: Steps, returns: ndarray) -> Resampled:
+        """Σ W G / Σ W among the rows of each step number, where W is the product of ρ to the episode's end.
+
+        Its effective sample size is the harmonic mean of theirs, so that the first steps' weights count.
+        """
+        last, rows = np.roll(self.first, -1), np.arange(len(self.first))
+        step = rows - np.maximum.accumulate(rows * self.first)
+        with np.errstate(over="ignore", invalid="ignore"):
+            weight = steps.interest * returns_to_go(steps.rho * last, steps.rho * ~last)
+        total, count = np.bincount(step, weight), np.bincount(step)
+        if not total.sum() < 1e150 or count @ (total == 0) > 0.05 * len(
+            step
+        ):  # no episode follows the policy
+            return Resampled(np.nan, np.zeros(RESAMPLES), 0.0)
+        blocks, length = len(self.sizes), step.max() + 1
+        cell = np.repeat(np.arange(blocks), self.sizes) * length + step
+        columns = (np.ones(len(step)), steps.interest, weight, weight * returns)
+        sums = [np.bincount(cell, x, blocks * length).reshape(blocks, length) for x in columns]
+
+        def estimate(counts: ndarray) -> ndarray:
+            held, interest, total, weighted = (counts @ x for x in sums)
+            means = np.divide(weighted, total, out=np.zeros_like(total), where=total > 0)
+            return (interest * means).sum(1) / np.maximum((held * (total > 0)).sum(1), 1)
+
+        value = float(estimate(np.ones((1, blocks)))[0])
+        sizes = total**2 / np.maximum(np.bincount(step, weight**2), 1e-300)
+        size = float(len(step) / (count / np.maximum(sizes, 1)).sum())
+        return Resampled(
+            value, estimate(self.counts), size, _unseen(1 / size, steps.interest * returns - value)
+        )
 
 
-def _contradiction(gains: dict[str, Estimate], margin: float) -> str | None:
-    """`gains` are the estimates less the logger's value."""
-    usable = {name: gain for name, gain in gains.items() if gain.effective_rows >= MIN_EFFECTIVE_ROWS}
-    usable |= {name: gains[name] for name in ("direct", "doubly robust")}
-    for (name, high), (other, low) in permutations(usable.items(), 2):
-        if high.low > margin and low.high < -margin:
-            return f"the {name} estimate finds a gain, and the {other} one a loss"
-    direct, robust = gains["direct"], gains["doubly robust"]
-    gap = max(direct.low - robust.high, robust.low - direct.high)
-    if gap > max(margin, min(abs(direct.value), abs(robust.value))):
-        return "the direct and doubly robust ones lie further from each other than from the logger's value"
-    return None
-
-
-def assess(steps: Steps, fit: Fit) -> Assessment:
-    interval, weight, i = _Bootstrap(steps.episode), fit.m * steps.rho, steps.interest
-    robust = i * fit.v + weight * rules.td_error(steps.reward, steps.discount, fit.next_v, fit.q)
-    logger = i * returns_to_go(steps.reward, steps.discount)
-    estimates = {
-        "direct": interval(i * fit.v, i),
-        "emphasis-weighted": interval(weight * steps.reward, weight.mean(0)),
-        "doubly robust": interval(robust, weight.mean(0)),
-        "logging policy": interval(logger, i),
+def estimate(steps: Steps, fit: Fit) -> dict[str, Resampled]:
+    """Each estimator's result, and the logging policy's own value."""
+    bootstrap, weight, i = Bootstrap(steps.episode), fit.m * steps.rho, steps.interest
+    error, returns = rules.td_error(steps.reward, steps.discount, fit.next_v, fit.q), steps.returns()
+    weighted = "importance sampling" if bootstrap.first.all() else "emphasis-weighted"  # m is then i
+    return {
+        DIRECT: bootstrap.mean(i * fit.v, i),
+        weighted: bootstrap.mean(weight * steps.reward, weight.mean(0), steps.reward - steps.reward.mean()),
+        NORMALISED: bootstrap.self_normalised(steps, returns),
+        ROBUST: bootstrap.mean(i * fit.v + weight * error, weight.mean(0), error.mean(0)),
+        LOGGER: bootstrap.mean(i * returns, i),
     }
-    difference, direct = interval(robust - logger, weight.mean(0)), interval(i * fit.v - logger, i)
-    weighted = interval(weight * steps.reward - logger, weight.mean(0))
-    gains = {"direct": direct, "emphasis-weighted": weighted, "doubly robust": difference}
-    margin = MARGIN * max(abs(logger.mean()), logger.std())
-    verdict = CANNOT_TELL
-    if len(interval.starts) < MIN_EPISODES:
-        reason = f"{len(interval.starts)} held-out episodes are fewer than {MIN_EPISODES}"
-    elif contradiction := _contradiction(gains, margin):
-        reason = f"the estimates contradict each other: {contradiction}"
-    elif difference.high < -margin and direct.high < 0:
-        verdict, reason = "worse", "the interval of the difference lies below zero"
-    elif not (difference.low > margin and direct.low > 0):
-        reason = "the estimates do not set the two policies clearly apart"
-    elif _effective(i * steps.rho) < MIN_EFFECTIVE_ROWS or steps.rho.mean() < 0.5:
-        reason = "the log holds too few of the policy's actions to confirm a gain"
-    else:
-        verdict, reason = "better", "the interval of the difference lies above zero"
-    return Assessment(estimates, difference, verdict, reason)

@@ -1,6 +1,6 @@
 """q and m for a fixed policy, by the training critics with nothing that trades bias for variance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,18 +11,16 @@ from torch import Tensor
 from deeprl import settings
 from deeprl.agents.actor_critic import ActorCritic
 from deeprl.agents.base import Agent, Samples
-from deeprl.agents.critics import ActionValue, policy_action
+from deeprl.agents.critics import ActionValue
 from deeprl.agents.updates import Updater
-from deeprl.agents.weightings import Emphasis, EmphasisSettings, WeightingSettings, ratio
+from deeprl.agents.weightings import Emphasis, EmphasisSettings, WeightingSettings
 from deeprl.datasets.transitions import fill
 from deeprl.evaluation.estimators import Fit
-from deeprl.nn.distributions import Distribution
 from deeprl.nn.replay import Batch, Replay
 from deeprl.nn.spec import Spec
 
 SEEDS = (0, 1, 2)
 UPDATES = 1600
-ACTION_SAMPLES = 4
 _PLAIN: dict = {"activation": "relu", "layer_norm": False, "last_scale": 0.01, "weight_decay": 0.0}
 CRITIC = settings.Critic(
     hidden=(64, 64), activation="silu", layer_norm=False, last_scale=0.1, optimizer="muon", weight_decay=0.0,
@@ -35,52 +33,51 @@ EMPHASIS = EmphasisSettings(
 CONFIG = ActorCritic.Settings(
     name="refit", family="neural", agent=None, envs=1, warmup=1, steps_per_update=1, batch_size=256,
     replayed_batches=1, fresh_batch=False, standardize=False, time_limit_is_terminal=False,
-    max_critic_norm=None, weighting=WeightingSettings(target=Emphasis), critic=CRITIC, emphasis=EMPHASIS,
-    actor=settings.Actor(hidden=(), optimizer="sgd", lr=0.0, **_PLAIN),
+    max_critic_norm=None, weighting=WeightingSettings(target=Emphasis, normalize=True), critic=CRITIC,
+    emphasis=EMPHASIS, actor=settings.Actor(hidden=(), optimizer="sgd", lr=0.0, **_PLAIN),
 )  # fmt: skip
 
 
 class Refit(Agent):
-    """Learns q and m of `target`. An episode's last row is terminal, so observations must carry a clock."""
+    """Learns q and m of a fixed policy. An episode's last row is terminal, so observations carry a clock.
 
-    def __init__(self, spec: Spec, target: Callable[[Tensor], Distribution]) -> None:
+    A row's `support` holds its ρ, and then the policy's options there, as `Choices` has them.
+    """
+
+    def __init__(self, spec: Spec) -> None:
         super().__init__(CONFIG, spec)
-        self.target, self.critic = target, ActionValue(CRITIC, spec)
-        self.emphasis_critic = Emphasis(CONFIG, spec, target)
+        self.critic, self.emphasis_critic = (
+            ActionValue(CRITIC, spec),
+            Emphasis(CONFIG, spec, self.actor.forward),
+        )
+
+    def _options(self, batch: Batch) -> tuple[Tensor, ...]:
+        return batch.support[..., 1:].split(self.spec.actions, -1)
 
     def update(self, batches: Sequence[Batch]) -> Samples:
         (batch,) = batches
-        with torch.no_grad():
-            next_action = policy_action(self.target(batch.next_obs), batch.next_noise)
-            rho = ratio(self.target(batch.obs), batch)
+        next_action, *others = self._options(batch.following)
+        for k, option in enumerate(others):  # each has the same chance
+            next_action = torch.where(
+                batch.next_noise[..., :1] > (k + 1) / (len(others) + 1), option, next_action
+            )
         self.critic.minimize(self.critic.learn(batch, self.spec.discount * (1 - batch.last), next_action)[0])
-        self.emphasis_critic.estimator.minimize(self.emphasis_critic.loss(batch, rho)[0])
+        self.emphasis_critic.estimator.minimize(self.emphasis_critic.loss(batch, batch.support[..., :1])[0])
         return {}
 
     def predict(self, batch: Batch) -> Tensor:
         """(fits, rows, 4): v, q, the next v, and m."""
-        noise = torch.rand(ACTION_SAMPLES, *batch.action.shape, generator=torch.Generator().manual_seed(0))
-
-        def value(obs: Tensor) -> Tensor:
-            pi = self.target(obs[:1])  # all fits see the same rows
-            draws = noise[:1] if self.spec.discrete else noise
-            actions = (policy_action(pi, u).expand(self.spec.runs, -1, -1) for u in draws)
-            return torch.stack([self.critic(obs, action) for action in actions]).mean(0)
-
-        v, next_v = value(batch.obs), value(batch.next_obs)
+        v, next_v = (
+            torch.stack([self.critic(obs, option) for option in self._options(at)]).mean(0)
+            for obs, at in ((batch.obs, batch), (batch.next_obs, batch.following))
+        )
         q, m = self.critic(batch.obs, batch.action), self.emphasis_critic(batch.obs, batch.interest)
         return torch.cat([v, q, next_v, m], -1)
 
 
-def neural_fit(
-    spec: Spec,
-    policy: Callable[[Tensor], Distribution],
-    replay: Replay,
-    seen: np.ndarray,
-    wanted: np.ndarray,
-) -> Fit:
+def neural_fit(spec: Spec, replay: Replay, seen: np.ndarray, wanted: np.ndarray) -> Fit:
     """Fit on the `seen` rows and predict the `wanted` ones, in the units of the replay's rewards."""
-    agent, index = Refit(replace(spec, seeds=SEEDS), policy), np.flatnonzero(seen)
+    agent, index = Refit(replace(spec, seeds=SEEDS)), np.flatnonzero(seen)
     own = Replay(replay.layout, replay.rows[:, np.append(index, index[0])], 1)
     with closing(Updater(agent, own, UPDATES, lambda _: len(index))) as updater:
         for update in range(UPDATES):

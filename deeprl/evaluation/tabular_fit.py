@@ -25,28 +25,31 @@ class Moves(NamedTuple):
 def tabular_fit(moves: Moves, pi: ndarray, discount: float, seen: ndarray, wanted: ndarray) -> Fit:
     """Fit on the `seen` rows and predict the `wanted` ones. Tables are indexed by the steps remaining."""
     (states, actions), horizon = pi.shape, int(moves.remaining.max())
-    s, a, reward, s2, going, first, remaining, interest = (column[seen] for column in moves)
+    s, a, reward, s2, going, first, remaining, _ = (column[seen] for column in moves)
     pair = s * actions + a
     counts = np.bincount(pair, minlength=pi.size)
-    share = 1 / counts[pair]
-    P = sparse.csr_array((share * going, (pair, s2)), (pi.size, states))
-    r = np.bincount(pair, share * reward, pi.size)
+    # A termination at the horizon may be the horizon's doing, so it says nothing about earlier steps.
+    telling = np.maximum(np.bincount(pair, going | (remaining > 1), pi.size), 1)
+    P = sparse.csr_array((going / telling[pair], (pair, s2)), (pi.size, states))
+    r = np.bincount(pair, reward / counts[pair], pi.size)
     q, v = np.zeros((horizon + 1, states, actions)), np.zeros((horizon + 1, states))
     for h in range(1, horizon + 1):
         backup = r + discount * (P @ v[h - 1])
-        q[h] = np.where(counts > 0, backup, np.average(backup, weights=counts)).reshape(pi.shape)
+        q[h] = np.where(counts > 0, backup, backup @ counts / len(pair)).reshape(pi.shape)
         v[h] = (pi * q[h]).sum(1)
 
     # Forward in time: d is the logger's occupancy, and w = d·m the discounted flow under π.
     visits = np.maximum(np.bincount(s, minlength=states), 1)
-    mu, i = counts.reshape(pi.shape) / visits[:, None], np.bincount(s, interest, states) / visits
+    mu, i = counts.reshape(pi.shape) / visits[:, None], np.zeros(states)
+    i[moves.state] = moves.interest  # also of states that only the wanted rows have
     starts = np.outer(
         np.bincount(remaining[first], minlength=horizon + 1), np.bincount(s[first], minlength=states)
     )
     m, d, w = np.zeros((horizon + 1, states)), np.zeros(states), np.zeros(states)
+    arrivals = P.T
     for h in range(horizon, 0, -1):
-        d = starts[h] + (d[:, None] * mu).ravel() @ P
-        w = d * i + discount * ((w[:, None] * pi).ravel() @ P)
+        d = starts[h] + arrivals @ (d[:, None] * mu).ravel()
+        w = d * i + discount * (arrivals @ (w[:, None] * pi).ravel())
         m[h] = np.divide(w, d, out=i.copy(), where=d > 0)
 
     s, a, _, s2, _, _, h, _ = (column[wanted] for column in moves)

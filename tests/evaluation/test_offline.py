@@ -8,9 +8,9 @@ import pytest
 from helpers import ROOT, output, weights
 
 import deeprl
-from deeprl.evaluation.assessment import assess_on_log
+from deeprl.datasets.loading import MODELLED
+from deeprl.evaluation.assessment import assess
 from deeprl.evaluation.estimators import returns_to_go
-from deeprl.runs.directory import read_job
 
 sys.path.insert(0, str(ROOT / "scripts"))
 
@@ -72,9 +72,9 @@ def test_estimates_and_verdicts(train, tmp_path, with_propensities, sign, verdic
     options = bandit_log(tmp_path / "log.csv", 0.0, 0.3, with_propensities) | fixed | {"steps": 100}
     results = train("offpac", "Log", **options)
     assert results["propensities"] == ("logged" if with_propensities else "fitted")
-    found = assess_on_log(read_job(results.directory), results.policy(), tmp_path / "log.csv", 0.9)
+    found = assess(results, tmp_path / "log.csv", discount=0.9)
     truth = sign * np.tanh(0.3) * (1.9 + 1) / 2
-    assert (found["verdict"], found["episodes"], bool(found["notes"])) == (
+    assert (found["verdict"], found["episodes"], MODELLED in found["notes"]) == (
         verdict,
         400,
         not with_propensities,
@@ -94,24 +94,27 @@ def test_held_out_episodes_are_never_trained_on_and_a_changed_log_is_noticed(tra
         deeprl.run(resume=before.directory)
 
 
-def test_trained_episodes_are_recognised_in_a_filtered_and_reordered_copy(train, tmp_path):
+@pytest.fixture
+def held_out(monkeypatch):
+    """The number of episodes that an assessment uses, which does not depend on how well the networks fit."""
+    monkeypatch.setattr("deeprl.evaluation.neural_fit.UPDATES", 1)
+    return lambda results, path: assess(results, path)["episodes"]
+
+
+def test_trained_episodes_are_recognised_in_a_filtered_and_reordered_copy(train, tmp_path, held_out):
     results = train("offpac", "Log", **bandit_log(tmp_path / "log.csv", 0.0, 0.3) | {"steps": 100})
     copy = pl.read_csv(tmp_path / "log.csv").with_columns(episode=pl.int_range(pl.len()) // 2)
     copy.filter(pl.col("episode") >= 500).sort("episode", descending=True, maintain_order=True).write_parquet(
         tmp_path / "copy.parquet"
     )
-    found = assess_on_log(read_job(results.directory), results.policy(), tmp_path / "copy.parquet", 0.9)
-    assert found["episodes"] == 1500 // 5
+    assert held_out(results, tmp_path / "copy.parquet") == 1500 // 5
 
 
-def test_a_warm_start_knows_what_its_source_was_trained_on(train, tmp_path):
+def test_a_warm_start_knows_what_its_source_was_trained_on(train, tmp_path, held_out):
     options = bandit_log(tmp_path / "log.csv", 0.0, 0.3) | {"steps": 100}
     first = train("offpac", "Log", env__holdout=0.1, **options)
     second = train("offpac", "Log", env__holdout=0.5, init=first.directory, **options)
-    assert (
-        assess_on_log(read_job(second.directory), second.policy(), tmp_path / "log.csv", 0.9)["episodes"]
-        == 200
-    )
+    assert held_out(second, tmp_path / "log.csv") == 200
 
 
 def test_a_grid_without_a_simulator_is_ranked_by_the_actors_objective(train, tmp_path):

@@ -9,11 +9,9 @@ import pytest
 
 import deeprl
 from deeprl.datasets.logs import read_log
-from deeprl.evaluate import _offline_table
-from deeprl.evaluation import estimators
-from deeprl.evaluation.assessment import assess_on_log
+from deeprl.evaluation import assessment, estimators
 from deeprl.evaluation.confounding import hidden_cause
-from deeprl.runs.directory import read_job
+from deeprl.evaluation.verdict import assess as judge
 
 CANNOT_TELL = "the data cannot tell"
 ACTION, EPISODE = pl.col("action"), pl.col("episode")
@@ -116,7 +114,7 @@ def test_a_logger_that_acts_on_the_observation_alone_passes(cause, table):
 def test_contradictory_estimates_give_no_verdict(v, q, m, verdict):
     ones, reward = np.ones((1, 400)), np.random.default_rng(0).normal(1, 0.1, 400)
     steps = estimators.Steps(np.arange(400), reward, 0 * reward, ones[0], ones[0])
-    found = estimators.assess(steps, estimators.Fit(v * ones, q * ones, 0 * ones, m * ones))
+    found = judge(steps, estimators.Fit(v * ones, q * ones, 0 * ones, m * ones))
     assert found.verdict == verdict and ("contradict" in found.reason) == (verdict == CANNOT_TELL)
 
 
@@ -154,9 +152,7 @@ def trained(tmp_path_factory):
 def assess(trained, tmp_path):
     def on(table, directory=trained.directory):
         table.write_parquet(tmp_path / "data.parquet")
-        return assess_on_log(
-            read_job(directory), deeprl.load_policy(directory), tmp_path / "data.parquet", 0.9
-        )
+        return assessment.assess(directory, tmp_path / "data.parquet", discount=0.9)
 
     return on
 
@@ -193,5 +189,5 @@ def test_a_run_without_a_record_gets_a_verdict_only_where_its_rows_are_known(ass
 
 
 def test_both_outputs_list_the_columns(assess, trained):
-    for text in (json.dumps(trained["notes"]), _offline_table(assess(choices()))):
+    for text in (json.dumps(trained["notes"]), str(assess(choices()))):
         assert "obs = obs; action = action" in text and "Unused columns: operator." in text
