@@ -10,10 +10,11 @@ from deeprl.solve import solve
 if TYPE_CHECKING:
     import polars
 
+    from deeprl.report.assessment import Assessment
     from deeprl.runs.saved import Saved
     from deeprl.training.callbacks import Callback
 
-__all__ = ["Results", "UserError", "load", "load_policy", "read_metrics", "run", "solve"]
+__all__ = ["Results", "UserError", "assess", "load", "load_policy", "read_metrics", "run", "solve"]
 
 
 def load(
@@ -39,6 +40,22 @@ def load_policy(
 ) -> Callable[[Any], Any]:
     """A function from one of the environment's own observations to its own greedy action; see `load`."""
     return load(directory, run, best=best, trust=trust)
+
+
+def assess(policy: Any, data: str | Path, **options: Any) -> "Assessment":
+    """Estimate from a log whether a policy is better than the logger, as `deeprl.evaluate --data` does.
+
+    Args:
+        policy: a run's directory or results, a loaded agent, a function of one observation, or an ONNX
+            file. It is None if columns of the log hold the policy's choices.
+        data: the log's path.
+        options: `action`, `probabilities` or `propensity` name those columns. `run`, `best` and
+            `stochastic` choose among a run directory's policies. `discount` is the objective's. Any
+            setting for reading a log has `__` for a dot, as in `env__columns__reward="profit"`.
+    """
+    from deeprl.evaluation import assessment
+
+    return assessment.assess(policy, data, **options)
 
 
 def read_metrics(directory: str | Path) -> "polars.DataFrame":

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 PATHS = {"env.path": "env.options.path", "behavior.path": "behavior.path"}  # and where a run stores each
 GROUP_OBJECTS = {"algo": "algo.agent", "env": "env.id"}  # where a class or a factory goes
-FILES = (*PATHS, "init", "env.start")
+FILES = (*PATHS, "init", "env.start", "env.features")
 ENVIRONMENTS = ("env", "env.id", "env.eval_id")
 CHANGEABLE = ("steps", "device", "workers", "log.checkpoint_seconds", "log.progress", *PATHS)
 

@@ -30,7 +30,7 @@ class Env(Base):
     name: str
     kind: Literal["gym", "problem", "continuous_problem", "mdp", "log"]
     discount: Fraction | None = None
-    interest: Code = None
+    interest: Code = None  # or `start`
     # Gymnasium tasks; for a log, the task that scores the policy.
     id: Code = None
     kwargs: dict[str, Any] = {}
@@ -53,12 +53,18 @@ class Env(Base):
         return getattr(self.id, "__name__", self.name) if callable(self.id) else self.id or self.name
 
     @property
+    def from_start(self) -> bool:
+        """Whether the interest lies in the first step of each episode alone."""
+        return self.interest == "start"
+
+    @property
     def is_problem(self) -> bool:
         return self.kind.endswith("problem")
 
 
 class Behavior(Base):
-    name: Literal["default", "uniform", "gaussian", "saved", "online"]
+    name: Literal["default", "uniform", "weighted", "gaussian", "saved", "online"]
+    weights: tuple[Size, ...] = ()
     mean: float | tuple[float, ...] = 0.0
     std: Positive | None = 0.1  # None, as for `epsilon`, samples the policy itself
     epsilon: Annotated[float, Meta(gt=0, le=1)] | None = 0.1
@@ -89,7 +95,7 @@ class Network(Schedule, kw_only=True):
 
 
 class Actor(Network, kw_only=True):
-    columns: tuple[Index, ...] | None = None
+    columns: tuple[Index | str, ...] | None = None
     bias: tuple[float, ...] | None = None
     stochastic: bool = True
     std: Positive = 0.1
@@ -99,7 +105,6 @@ class Actor(Network, kw_only=True):
     entropy: SizeGrid = 0.0
     entropy_lr: SizeGrid = 0.0
     target_entropy: RealGrid = -1.0
-    final_entropy: RealGrid = 0.0
     target_share: FractionGrid = 0.3
     saturation: SizeGrid = 0.0
     trust: Positive | None = None

@@ -23,6 +23,7 @@ HEADER_LINES = 50
 BLOCK = 100_000  # rows
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?", ".")
 NOT_A_NUMBER, NOT_UTF8 = "is not a finite number", "is not UTF-8 text: save the file as CSV UTF-8"
+_AMOUNT = r"^[^\w]*\d[\d.,' ]*([eE][-+]?\d+)?\s*[^\d]{0,6}$"  # perhaps with a unit, or mistyped
 Header = Callable[[list[str]], bool]  # whether these normalised names are the header
 
 
@@ -129,6 +130,14 @@ class Table:
         """Whether every cell that is not null is a plain number."""
         cells = self.cells(column)
         return self._parsed.get_column(column, default=cells).null_count() == cells.null_count()
+
+    def is_text(self, column: str) -> bool:
+        """A column of numbers with a few words in it is not, so that those are refused."""
+        cells = self.cells(column)
+        if cells.dtype != pl.String or self.is_numeric(column):
+            return False
+        cells = cells.filter(~self.empty(column)).str.strip_chars().str.to_lowercase()
+        return not cells.is_in(list(FLAGS)).all() and cells.str.contains(_AMOUNT).sum() < len(cells) / 2
 
     def values(self, column: str) -> np.ndarray:
         """NaN where a cell is no number. Flags may be true and false, and fractions percentages."""

@@ -87,7 +87,7 @@ class ActorCritic(Agent):
         else:
             error = critic.td_error(batch, discount, critic(batch.obs))
             gain = rho.clamp(max=config.critic.max_actor_rho) * error * pi.log_prob(batch.action)
-        objective = self.bonus.objective(gain, weight, pi, self.actor_optimizer.lr)
+        objective = self.bonus.objective(gain, weight, pi)
         self.actor_optimizer.minimize(-sum_over_runs(objective))
         return samples | self.bonus.samples() | {"loss/actor": objective, "rho": rho}
 

@@ -30,7 +30,7 @@ class Agent(nn.Module):
     Settings: ClassVar[Any] = settings.Neural  # subclass it to add settings, with their defaults
     defaults: ClassVar[str] = "base/neural"  # the file in conf/algo/ that gives the other settings
     action_types: ClassVar[tuple[str, ...]] = ("discrete", "box")
-    env_kinds: ClassVar[tuple[str, ...]] = ("gym", "problem", "continuous_problem", "log")
+    env_kinds: ClassVar[tuple[str, ...]] = ("gym", "problem", "continuous_problem", "mdp", "log")
 
     def __init__(self, config: Any, spec: Spec) -> None:
         super().__init__()

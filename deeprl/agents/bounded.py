@@ -16,7 +16,7 @@ from deeprl.nn.spec import Spec
 class BoundedActorCritic(Agent):
     """The actor's logits are the preferences P(i, ·). V learns from the moves that are now greedy."""
 
-    defaults, action_types, env_kinds = "deep_bounded_ac", ("discrete",), ("gym", "problem")
+    defaults, action_types, env_kinds = "deep_bounded_ac", ("discrete",), ("gym", "problem", "mdp")
 
     def __init__(self, config: settings.Neural, spec: Spec) -> None:
         super().__init__(config, spec)

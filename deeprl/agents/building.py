@@ -10,6 +10,7 @@ from torch import nn
 
 from deeprl import settings
 from deeprl.agents.base import Agent
+from deeprl.envs.encoding import Encoding
 from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
 from deeprl.naming import is_ours, resolve
@@ -42,6 +43,7 @@ def make_spec(
     discount: float,
     seeds: Sequence[int],
     features: Mapping[str, np.ndarray] | None = None,
+    encoding: Encoding | None = None,
 ) -> Spec:
     """`features` is what `features_of` returns."""
     encoder = algo.encoder or "flatten"
@@ -59,6 +61,7 @@ def make_spec(
         encoder,
         **tensors,
         masked=codec.masked,
+        encoding=encoding,
     )
 
 

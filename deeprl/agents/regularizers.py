@@ -32,19 +32,17 @@ class Bonus(nn.Module):
         self.saturation = per_run(config.saturation, spec.runs) if np.any(config.saturation) else None
         self.rate, self.columns = per_run(config.entropy_lr, spec.runs), spec.action_columns
         self.target = per_run(config.target_share if spec.discrete else config.target_entropy, spec.runs)
-        self.final = per_run(config.final_entropy, spec.runs) / per_run(config.lr, spec.runs)
-        self.full = per_run(config.lr, spec.runs)
 
-    def _tune(self, pi: Distribution, entropy: Tensor, weight: Tensor, lr: Tensor) -> None:
+    def _tune(self, pi: Distribution, entropy: Tensor, weight: Tensor) -> None:
         """Move the temperature's logarithm by the entropy's shortfall in each action dimension."""
-        target = self.target + self.final * (self.full - lr)
+        target = self.target
         if isinstance(pi, Categorical):
             choices = math.log(pi.logits.shape[-1]) if pi.mask is None else pi.mask.sum(-1, True).log()
             target = target * choices
         shortfall = (weight * (target - entropy / self.columns)).mean(1, keepdim=True)
         self.temperature.mul_((self.rate * shortfall.clamp(-1, 1)).exp()).clamp_(1e-8, 100)
 
-    def objective(self, gain: Tensor, weight: Tensor, pi: Distribution, lr: Tensor) -> Tensor:
+    def objective(self, gain: Tensor, weight: Tensor, pi: Distribution) -> Tensor:
         """weight · gain, with the bonus. Call it once an update.
 
         A tuned entropy is weighted too, so that the weight changes which states count, and not their optimum.
@@ -53,7 +51,7 @@ class Bonus(nn.Module):
         if self.tunes:
             entropy = pi.entropy()
             self.entropy = entropy.detach()
-            self._tune(pi, self.entropy, weight, lr)
+            self._tune(pi, self.entropy, weight)
             objective = torch.addcmul(objective, weight * self.temperature, entropy)
         elif self.has_entropy:
             objective = torch.addcmul(objective, self.temperature, pi.entropy())

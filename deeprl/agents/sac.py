@@ -44,7 +44,7 @@ class SAC(Agent):
         pi = self.actor(batch.obs)
         gain = critic.each(batch.obs, policy_action(pi, batch.noise)).amin(1) + critic.offset
         gain = gain - behavior_penalty(pi, batch, critic, config.actor.trust)
-        objective = self.bonus.objective(gain, batch.interest, pi, self.actor_optimizer.lr)
+        objective = self.bonus.objective(gain, batch.interest, pi)
         self.actor_optimizer.minimize(-sum_over_runs(objective))
         return {"loss/critic": error, "loss/actor": objective} | self.bonus.samples()
 

@@ -51,7 +51,7 @@ class TD3(Agent):
         pi = self.actor(batch.obs)
         gain = critic.each(batch.obs, pi.greedy())[:, 0] + critic.offset
         gain = gain - behavior_penalty(pi, batch, critic, config.actor.trust)
-        objective = self.bonus.objective(gain, batch.interest, pi, self.actor_optimizer.lr)
+        objective = self.bonus.objective(gain, batch.interest, pi)
         self.actor_optimizer.minimize(-sum_over_runs(objective))
         self.target_actor.update()
         return {"loss/critic": error, "loss/actor": objective}

@@ -79,7 +79,9 @@ class Interest(nn.Module):
         """`weight` with its mean, but tempered to `min_ess` of the interest's effective sample size."""
         if not self.config.min_ess:
             return weight
-        safe = tempered(weight.clamp(min=1e-38).log(), self.config.min_ess * _effective_size(batch.interest.mT))
+        safe = tempered(
+            weight.clamp(min=1e-38).log(), self.config.min_ess * _effective_size(batch.interest.mT)
+        )
         safe = safe * (weight > 0)
         return safe * (weight.sum(1, keepdim=True) / safe.sum(1, keepdim=True).clamp(min=1e-30))
 

@@ -96,7 +96,7 @@ def _without_effect(job: Job, algo: settings.Neural) -> Iterator[tuple[str, str]
         yield "algo.replay_size", "env=Log, all of whose rows are used"
     else:
         yield "algo.actor.trust", f"env={job.env.name}, which is not a log"
-    if job.behavior.name in ("default", "uniform"):
+    if job.behavior.name in ("default", "uniform", "weighted"):
         yield from ((f"behavior.{key}", f"behavior={job.behavior.name}") for key in ("std", "epsilon"))
 
 
@@ -114,6 +114,8 @@ def _check_neural(job: Job, algo: settings.Neural, given: Collection[str]) -> No
             raise UserError(f"{key} needs {needs}")
         owner, _, name = key.rpartition(".")
         setattr(value_at(job, owner), name, off)
+    if job.env.from_start and hasattr(algo, "weighting") and "algo.weighting.discount" not in given:
+        algo.weighting.discount = None  # or the actor would heed only the first few steps
     job.grid = tuple(key for key in job.grid if isinstance(value_at(job, key), list))
     if 0 < algo.critic.bins < 11:
         raise UserError("algo.critic.bins must be at least 11, or 0 for a squared loss")

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from deeprl import settings
 from deeprl.config.conversion import convert
 from deeprl.datasets import provenance
-from deeprl.datasets.encoding import Encoding
 from deeprl.datasets.logs import Dataset, read_log
 from deeprl.datasets.transitions import Transitions, transitions
 from deeprl.envs import building
+from deeprl.envs.encoding import Encoding
 from deeprl.envs.spaces import Codec
 from deeprl.envs.task import Task, interest_values
 from deeprl.errors import UserError
@@ -39,6 +39,8 @@ def load_log(env: settings.Env, codec: Codec | None, **reading: Any) -> Dataset:
     log = building.call_with_options(read_log, env, codec=codec, **reading)
     if (interest := building.interest(env)) is not None:
         log.column("interest")[:] = interest_values(interest, log.layout.fields(log.rows)["obs"])
+    if env.from_start:
+        log.column("interest")[:] = log.column("first") / log.column("first").mean(dtype=float)
     return log
 
 

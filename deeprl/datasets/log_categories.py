@@ -6,23 +6,12 @@ import numpy as np
 import polars as pl
 from numpy import ndarray
 
-from deeprl.datasets.encoding import LARGEST_ID, Encoding, Label, positions
+from deeprl.envs.encoding import LARGEST_ID, MOST_LABELS, Encoding, Label, positions
 from deeprl.errors import UserError
 from deeprl.tables import Table
-from deeprl.text import FLAGS, abridged
+from deeprl.text import abridged
 
-MOST_LABELS = 2000
 _ID = r"(.*_)?(id|code|type|kind|category|class|mode|state|status)"
-_AMOUNT = r"^[^\w]*\d[\d.,' ]*([eE][-+]?\d+)?\s*[^\d]{0,6}$"  # perhaps with a unit, or mistyped
-
-
-def _is_text(table: Table, name: str) -> bool:
-    """A column of numbers with a few words in it is not, so that those are refused."""
-    cells = table.cells(name)
-    if cells.dtype != pl.String or table.is_numeric(name):
-        return False
-    cells = cells.filter(~table.empty(name)).str.strip_chars().str.to_lowercase()
-    return not cells.is_in(list(FLAGS)).all() and cells.str.contains(_AMOUNT).sum() < len(cells) / 2
 
 
 def _whole_numbers(table: Table, name: str) -> ndarray:
@@ -57,7 +46,7 @@ def _text_and_ids(
     """The columns of the observation that are categories; and those of whole numbers that are not."""
     chosen, amounts = [], []
     for name in found["obs"]:
-        if name in (declared or ()) or _is_text(table, name):
+        if name in (declared or ()) or table.is_text(name):
             chosen.append(name)
         elif declared is None and (
             len(values := _whole_numbers(table, name)) > 2 or any(values > LARGEST_ID)
@@ -68,7 +57,7 @@ def _text_and_ids(
 
 
 def _actions_are_labels(table: Table, names: list[str], declared: list[str] | None) -> bool:
-    labelled = [name for name in names if name in (declared or ()) or _is_text(table, name)]
+    labelled = [name for name in names if name in (declared or ()) or table.is_text(name)]
     if labelled and len(names) > 1:
         raise UserError(
             f"the action column {labelled[0]} holds categories, so it must be the only one: join the "
@@ -83,7 +72,7 @@ class Labels:
 
     def __init__(self, table: Table, name: str, fixed: list[Label] | None = None) -> None:
         self.name, self.fixed, self.numbers = name, fixed, positions(fixed or ())
-        self.is_text = _is_text(table, name)
+        self.is_text = table.is_text(name)
 
     def empty(self, table: Table, name: str) -> ndarray:
         """Among words, None and NA are words too."""

@@ -16,11 +16,11 @@ from numpy import ndarray
 
 from deeprl import settings
 from deeprl.datasets import log_columns, log_files, log_order, log_times
-from deeprl.datasets.encoding import Encoding
 from deeprl.datasets.log_categories import Categories
 from deeprl.datasets.log_cells import Cells
 from deeprl.datasets.log_columns import Names
 from deeprl.datasets.log_episodes import MAX_MISSING, Episodes, Terminates
+from deeprl.envs.encoding import Encoding
 from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
 from deeprl.memory import require_memory

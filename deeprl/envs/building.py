@@ -48,7 +48,7 @@ def default_discount(time_limit: int | None) -> float:
 
 
 def interest(env: settings.Env) -> Callable[[Any], Any] | None:
-    return resolve(env.interest, "env.interest") if env.interest else None
+    return resolve(env.interest, "env.interest") if env.interest and not env.from_start else None
 
 
 def gym_factory(env: settings.Env, **extra: Any) -> "Factory":
@@ -95,7 +95,13 @@ def task(env: settings.Env) -> "Task":
         facts = (env.seed_bits, stock, env.action_mask, env.single)
         built = Task(gym_factory(env), 0.0, interest(env), None, None if env.single else fast, *facts)
         built.discount = default_discount(built.time_limit) if env.discount is None else env.discount
+        built.from_start = env.from_start
         return built
+
+    if env.kind == "mdp":
+        from deeprl.envs.model import ModelTask
+
+        return ModelTask(finite(env), env.restart is not None, interest(env), env.from_start)
 
     from deeprl.finite.envs import FiniteEnv
 
@@ -105,6 +111,8 @@ def task(env: settings.Env) -> "Task":
     built = Task(make, discount, interest(env), problem, None, env.seed_bits, is_stock=True)
     if built.interest is not None:
         built.problem = replace(problem, interest=built.interest_in(np.eye(problem.mdp.states)))
+    if env.from_start:  # the objective is then the value at the start
+        built.problem = replace(problem, interest=problem.mdp.start / np.maximum(problem.d, 1e-300))
     return built
 
 

@@ -109,7 +109,9 @@ class Collector:
                 sims.reset(self.first.nonzero()[0].tolist())
                 self._stop_where_broken(sims.obs, "observation", self.time)
         out["obs"][steps], out["first"][steps, :, 0] = sims.obs, self.first
-        out["interest"][..., 0] = self.task.interest_in(out["obs"])
+        out["interest"][:] = (
+            out["first"] if self.task.from_start else self.task.interest_in(out["obs"])[..., None]
+        )
         by_run = rows.reshape(steps + 1, *self.shape, -1).swapaxes(0, 1)
         return by_run.reshape(self.shape[0], -1, self.layout.width)
 

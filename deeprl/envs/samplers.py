@@ -37,6 +37,22 @@ def gaussian(task: Task, mean: float | Sequence[float], std: float | None) -> Be
     return sampler(lambda obs: mu)
 
 
+def weighted(task: Task, weights: Sequence[float]) -> Behavior:
+    codec = task.codec
+    if not codec.discrete:
+        raise UserError("behavior=weighted needs discrete actions: use uniform, gaussian, saved or online")
+    if len(weights) != codec.actions or min(weights) <= 0:
+        raise UserError(f"behavior.weights needs a number above 0 for each of the {codec.actions} actions")
+    logits = torch.tensor(weights).log()
+
+    def distribution(obs: Tensor) -> Distribution:
+        return Categorical(
+            logits.expand(*obs.shape[:-1], -1), obs[..., codec.size :] if codec.masked else None
+        )
+
+    return sampler(distribution)
+
+
 def around(policy: Policy, codec: Codec, config: settings.Behavior) -> Behavior:
     """The policy's greedy action with noise; or, if no noise is set, its own distribution.
 

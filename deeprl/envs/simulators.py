@@ -58,6 +58,8 @@ class GymSimulators:
 
 
 def simulators(task: Task, count: int) -> Simulators:
+    if hasattr(task, "simulators"):
+        return task.simulators(count)
     if task.vector:
         return VectorSimulators(task)
     return (pkgutil.resolve_name(FAST[task.fast]) if task.fast else GymSimulators)(task, count)

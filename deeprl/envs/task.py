@@ -56,6 +56,7 @@ class Task:
     is_stock: bool = False
     obeys_masks: bool = False
     single: bool = False
+    from_start: bool = field(init=False, default=False)  # whether only first steps have interest
     generators: tuple[str, ...] = field(init=False, default=())  # the global ones that it draws from
     repeats: bool = field(init=False, default=True)  # whether a trial is known to go the same way twice
     trial_seconds: float = field(init=False, default=0.0)

@@ -9,9 +9,9 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from deeprl.datasets.encoding import Label, as_text, positions
 from deeprl.datasets.logs import Dataset
 from deeprl.datasets.transitions import fill
+from deeprl.envs.encoding import Label, as_text, positions
 from deeprl.errors import UserError
 from deeprl.nn.actor import Policy
 from deeprl.text import FLAGS, abridged

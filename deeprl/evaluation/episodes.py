@@ -134,6 +134,8 @@ class Episodes:
     @cached_property
     def switch(self) -> ndarray:
         """A uniform number of steps into each of the behaviour's episodes, stratified over them."""
+        if self.task.from_start:
+            return np.zeros((self.runs, self.count), int)
         order, within = behaviors.noise(self.streams, "switch", 0, 2, self.count)
         return ((order.argsort() + within) / self.count * self.behavior_played.lengths).astype(int)
 

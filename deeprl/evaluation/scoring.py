@@ -25,7 +25,7 @@ from deeprl.settings import Env, Job
 def scoring_env(job: Job) -> Env:
     if (env := building.for_evaluation(job.env)).id is None:
         raise UserError("this run has no simulator: estimate its value from a log with --data FILE")
-    return replace(env, fast=False, interest=None)
+    return replace(env, fast=False, interest=env.interest if env.from_start else None)
 
 
 class SavedEvaluator:

@@ -38,19 +38,22 @@ def tabular_fit(moves: Moves, pi: ndarray, discount: float, seen: ndarray, wante
         q[h] = np.where(counts > 0, backup, backup @ counts / len(pair)).reshape(pi.shape)
         v[h] = (pi * q[h]).sum(1)
 
-    # Forward in time: d is the logger's occupancy, and w = d·m the discounted flow under π.
+    # Forward in time: d is the logger's occupancy, w = d·m the discounted flow under π, and m = i + inflow.
     visits = np.maximum(np.bincount(s, minlength=states), 1)
-    mu, i = counts.reshape(pi.shape) / visits[:, None], np.zeros(states)
-    i[moves.state] = moves.interest  # also of states that only the wanted rows have
+    mu, (later, at_first) = counts.reshape(pi.shape) / visits[:, None], (i := np.zeros((2, states)))
+    i[moves.first.astype(int), moves.state] = moves.interest
     starts = np.outer(
         np.bincount(remaining[first], minlength=horizon + 1), np.bincount(s[first], minlength=states)
     )
-    m, d, w = np.zeros((horizon + 1, states)), np.zeros(states), np.zeros(states)
+    inflow, d, w = np.zeros((horizon + 1, states)), np.zeros(states), np.zeros(states)
     arrivals = P.T
     for h in range(horizon, 0, -1):
-        d = starts[h] + arrivals @ (d[:, None] * mu).ravel()
-        w = d * i + discount * (arrivals @ (w[:, None] * pi).ravel())
-        m[h] = np.divide(w, d, out=i.copy(), where=d > 0)
+        stayed, carried = (
+            arrivals @ (d[:, None] * mu).ravel(),
+            discount * (arrivals @ (w[:, None] * pi).ravel()),
+        )
+        d, w = starts[h] + stayed, starts[h] * at_first + stayed * later + carried
+        np.divide(carried, d, out=inflow[h], where=d > 0)
 
-    s, a, _, s2, _, _, h, _ = (column[wanted] for column in moves)
-    return Fit(v[h, s][None], q[h, s, a][None], v[h - 1, s2][None], m[h, s][None])
+    s, a, _, s2, _, _, h, own = (column[wanted] for column in moves)
+    return Fit(v[h, s][None], q[h, s, a][None], v[h - 1, s2][None], (own + inflow[h, s])[None])

@@ -1,5 +1,6 @@
 """Airline seat allocation on one flight leg, and the heuristics that airlines use for it."""
 
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -33,7 +34,7 @@ def airline(seats: int = 40, periods: int = 120) -> MDP:
     start = np.zeros(index.shape)
     start[0, -1] = chance[0]
     labels = [*(f"fare {fare:.0f}" for fare in FARES), "no request"]
-    return MDP.from_edges(
+    mdp = MDP.from_edges(
         [f"period {t + 1}, {s + 1} seats, {labels[f]}" for t, s, f in np.ndindex(index.shape)],
         ["refuse", "accept"],
         state=index[t, left, asked],
@@ -45,6 +46,9 @@ def airline(seats: int = 40, periods: int = 120) -> MDP:
         ends=(next_t == 0) | (left < accept),
         start=start.ravel(),
     )
+    t, left, asked = np.indices(index.shape).reshape(3, -1)
+    fare = np.array([*(f"{fare:.0f}" for fare in FARES), "none"])[asked]
+    return replace(mdp, features={"fare": fare, "time": t + 1, "seats": left + 1})
 
 
 def emsr_b(fares: ArrayLike, means: ArrayLike, variances: ArrayLike) -> ndarray:

@@ -31,7 +31,7 @@ def _loosely(label: str) -> str | float:
         return label.lower()
 
 
-def _indices(labels: pl.Series, names: Sequence[str]) -> ndarray:
+def indices(labels: pl.Series, names: Sequence[str]) -> ndarray:
     """The place of each label among `names`, or −1."""
     distinct, index = labels.unique().to_list(), {name: k for k, name in enumerate(names)}
     if not all(label in index for label in distinct):
@@ -68,7 +68,7 @@ class _Rows:
                 read = {name: table.text(name) if name in LABELS else table.numbers(name) for name in present}
                 blocks.append(pl.DataFrame({**read, "row": table.rows}))
             self.where, self.frame = str(given), pl.concat(blocks)
-        self.state = _indices(self.frame["state"], mdp.state_names)
+        self.state = indices(self.frame["state"], mdp.state_names)
         self.refuse(self.state < 0, "the MDP has no state {state!r}")
 
     def numbers(self, column: str) -> ndarray:
@@ -113,7 +113,7 @@ def start_distribution(mdp: MDP, given: Any) -> ndarray:
     if isinstance(given, np.ndarray) and not given.ndim:
         given = given.item()
     if np.isscalar(given):
-        if _indices(pl.Series([str(given)]), mdp.state_names)[0] >= 0:
+        if indices(pl.Series([str(given)]), mdp.state_names)[0] >= 0:
             given = {given: 1}
         elif not os.path.exists(str(given)):
             raise UserError(f"the start {given!r} is not a state, an array of the MDP's file, or a file")
@@ -145,7 +145,7 @@ def _policy_from_rows(mdp: MDP, given: Any, horizon: int | None) -> ndarray:
         ]
     rows = _Rows(mdp, "the policy", given, LABELS, ("probability", "period"))
     action, period, live = (
-        _indices(rows.frame["action"], mdp.action_names),
+        indices(rows.frame["action"], mdp.action_names),
         rows.numbers("period"),
         ~mdp.terminal[rows.state],
     )

@@ -29,6 +29,7 @@ def read_mdp(
     r_layout: str | None = None,
     t_layout: str | None = None,
     start: str | int | dict[str | int, float] | list[float] | None = None,
+    features: str | None = None,
 ) -> MDP:
     """The MDP in a file. Its `notes` say what was assumed in reading it.
 
@@ -42,9 +43,13 @@ def read_mdp(
         r_layout: the order of R's axes: one of those, SA, AS or S.
         t_layout: the same for T.
         start: as `start_distribution` takes it, or the name of an array. The default is the array `start`.
+        features: a table of features by state, or the name of an array. The default is the array `features`.
     """
     layouts = {"P": p_layout, "R": r_layout, "T": t_layout}
-    return load(Path(path), discount, average, minimize, terminal, layouts, start=start)[0]
+    mdp, given = load(
+        Path(path), discount, average, minimize, terminal, layouts, start=start, features=features
+    )
+    return replace(mdp, features=given["features"])
 
 
 def load(
@@ -89,8 +94,9 @@ def _arrays(file: Path, by_state: dict[str, Any]) -> tuple[dict[str, Any], dict[
     for name, key in model.items():
         if key is None or held[key].dtype.kind not in "biuf":
             raise UserError(f"{file} needs a numeric array {name}; it holds {', '.join(held) or 'nothing'}")
-    if by_state["start"] is None:
-        by_state = by_state | {"start": spelling.get("START")}
+    for role in ("start", "features"):
+        if by_state.get(role, "") is None:
+            by_state = by_state | {role: spelling.get(role.upper())}
     named = {role: key for role, key in by_state.items() if isinstance(key, str) and key in held}
     notes = [f"Read the array {key!r} as the {role.replace('_', ' ')}." for role, key in named.items()]
     if unused := [key for key in held if key not in (*model.values(), *named.values())]:

@@ -42,6 +42,7 @@ class MDP:
     `reward` is always to be maximised: `sign` is −1 if it holds the user's costs, negated.
     `goal`, if there is one, marks the terminal states that must be reached; any other fate is worth −∞.
     `notes` are sentences for the user, about how its file was read.
+    `features` describe the states to a PyTorch agent, in a form that `features.state_features` takes.
     Build one with `MDP.from_edges` or `MDP.from_arrays`.
     """
 
@@ -59,6 +60,7 @@ class MDP:
     sign: float = 1.0
     notes: tuple[str, ...] = ()
     goal: np.ndarray | None = None
+    features: Any = None
 
     @classmethod
     def from_edges(

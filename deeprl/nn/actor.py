@@ -1,6 +1,7 @@
 """The built-in actor, and the policy that any actor makes together with its scaler."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,19 +14,9 @@ from deeprl.nn.distributions import Categorical, Distribution, Normal, TanhNorma
 from deeprl.nn.layers import Network
 from deeprl.nn.scaler import Scaler
 from deeprl.nn.spec import Spec
+from deeprl.nn.terms import Terms, names_of, terms_of
 
 LOG_STD_RANGE = (-6.0, 1.0)  # of a squashed normal
-
-
-def _features(config: settings.Actor, spec: Spec) -> Tensor | None:
-    if config.columns is None:
-        return spec.actor_features
-    whole = spec.actor_features
-    if whole is None:
-        whole = torch.eye(spec.size, device="cpu").expand(spec.runs, -1, -1)
-    if not config.columns or max(config.columns) >= whole.shape[-1]:
-        raise UserError(f"algo.actor.columns must be among 0 to {whole.shape[-1] - 1}")
-    return torch.stack([whole[..., column] for column in config.columns], -1)
 
 
 class Actor(nn.Module):
@@ -53,9 +44,13 @@ class Actor(nn.Module):
         by_state = self.squashed and network is None and not config.learn_std
         learns_std = (config.learn_std or self.squashed) and not (spec.discrete or by_state)
         self.raw_std = nn.Parameter(torch.zeros(spec.runs, 1, spec.actions)) if learns_std else None
+        self.terms = None
         if network is None:
+            if config.columns is not None:
+                self.terms = Terms(terms := terms_of(config.columns, names_of(spec)), spec)
+                spec = replace(spec, shape=(len(terms),), features=None, actor_features=None, masked=False)
             outputs = spec.actions * (1 + by_state)
-            network = Network(config, spec, outputs, "actor", features=_features(config, spec))
+            network = Network(config, spec, outputs, "actor", features=spec.actor_features)
             if config.bias is not None:
                 if len(config.bias) != spec.actions:
                     raise UserError(f"algo.actor.bias needs {spec.actions} values")
@@ -63,7 +58,7 @@ class Actor(nn.Module):
         self.network = network
 
     def forward(self, obs: Tensor) -> Distribution:
-        logits, raw_std = self.network(obs), self.raw_std
+        logits, raw_std = self.network(obs if self.terms is None else self.terms(obs)), self.raw_std
         if self.discrete:
             return Categorical(logits)
         if self.squashed:

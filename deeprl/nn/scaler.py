@@ -18,7 +18,7 @@ class Scaler(nn.Module):
     """Standardises observations, and divides rewards by their root mean square.
 
     It changes nothing until it has observed some rows, or at all unless `enabled`. An image is scaled by
-    channel. Action masks and a finite problem's one-hot states stay as they are, and keep their meaning.
+    channel. Action masks, categories and a finite problem's one-hot states stay as they are.
 
     `by_return` scales rewards so that the largest discounted return so far is `LARGEST_RETURN`. Until an
     episode terminates, it also subtracts the first rewards' mean, which then changes no policy's rank.
@@ -37,6 +37,7 @@ class Scaler(nn.Module):
         super().__init__()
         self.by_return, self.discount, self.size = by_return, spec.discount, spec.size
         self.scales_reward, self.scales_obs = enabled, enabled and spec.features is None
+        self.indicators = spec.encoding.indicators if spec.encoding else []
         self.image_shape, runs = spec.shape if spec.image else None, spec.runs
         self.register_buffer("count", torch.zeros(runs, 1, 1, dtype=torch.float64))
         # The mean and the variance of each observation value, and of the reward.
@@ -77,6 +78,8 @@ class Scaler(nn.Module):
             # A column that has not varied keeps its units, unless it is large.
             self.std[own] = torch.where(std > 1e-6 * centre.abs() + 1e-10, std, centre.abs().clamp(min=1))
             self.mean[own] = centre
+            if self.indicators:
+                self.mean[..., self.indicators], self.std[..., self.indicators] = 0, 1
             self.limit.fill_(OBSERVATION_LIMIT)
 
     @property

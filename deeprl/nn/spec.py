@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from deeprl.envs.encoding import Encoding
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -24,6 +26,7 @@ class Spec:
         features: on a finite problem, the (runs, states, F) features that the critics see.
         actor_features: the same for the actor.
         masked: whether each observation ends with a 1 for each allowed action and a 0 for each other.
+        encoding: the names and categories of the observation's values, on a log or an MDP with features.
     """
 
     shape: tuple[int, ...]
@@ -36,6 +39,7 @@ class Spec:
     features: Tensor | None = None
     actor_features: Tensor | None = None
     masked: bool = False
+    encoding: Encoding | None = None
 
     @property
     def runs(self) -> int:

@@ -23,13 +23,15 @@ def saved_behavior(config: settings.Behavior) -> "SavedAgent":
 
 def fixed_behavior(task: Task, config: settings.Behavior) -> Behavior:
     """An online one starts as the uniform one."""
-    if config.name not in ("gaussian", "saved") and task.problem is None:
+    if config.name not in ("weighted", "gaussian", "saved") and task.problem is None:
         return uniform(task)
 
     from deeprl.envs import samplers
 
     if task.problem is not None:
         return samplers.of_problem(task)
+    if config.name == "weighted":
+        return samplers.weighted(task, config.weights)
     if config.name == "gaussian":
         return samplers.gaussian(task, config.mean, config.std)
     saved = saved_behavior(config)

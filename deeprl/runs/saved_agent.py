@@ -1,6 +1,6 @@
 """A saved PyTorch agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,17 @@ from deeprl.agents import building
 from deeprl.agents.base import Agent
 from deeprl.config import conversion
 from deeprl.config.conversion import Plain
+from deeprl.envs.encoding import Encoding, as_text, positions
 from deeprl.envs.task import interest_values
 from deeprl.errors import UserError
 from deeprl.naming import resolve
 from deeprl.nn import state
 from deeprl.nn.actor import Policy
 from deeprl.nn.numerics import torch_defaults
-from deeprl.runs import migration, objects, storage
+from deeprl.runs import linear_rule, migration, objects, storage
 from deeprl.runs.saved import Saved
 from deeprl.runs.storage import Arrays
+from deeprl.text import abridged
 
 CHUNK = 10_000  # rows that go through a network together
 
@@ -39,6 +41,7 @@ class SavedAgent(Saved):
 
     def __init__(self, directory: Path, run: int, arrays: Arrays, metadata: Plain) -> None:
         super().__init__(directory, run, arrays, metadata)
+        self.encoding = Encoding.of(metadata)
         with torch_defaults():
             self.policy = migration.policy(self) if metadata["format"] == 1 else self._policy()
         if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
@@ -53,7 +56,8 @@ class SavedAgent(Saved):
         unused = [key for key, _ in conversion.leaves(config) if stock and key not in used]
         config = conversion.updated(config, objects.load(self.directory, config, but=unused))
         algo, features = conversion.to_algo(config["algo"])[0], storage.section(self.arrays, "spec/")
-        return algo, building.make_spec(algo, self.codec, self.metadata["discount"], [seed], features)
+        discount = self.metadata["discount"]
+        return algo, building.make_spec(algo, self.codec, discount, [seed], features, self.encoding)
 
     def _policy(self) -> Policy:
         algo, spec = self._settings(for_policy=True)
@@ -80,10 +84,22 @@ class SavedAgent(Saved):
         )
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        if isinstance(self.codec.observation_space, spaces.Box) and np.size(observation) == self.codec.size:
-            observation = np.reshape(observation, self.codec.observation_space.shape)
+        space = self.codec.observation_space
+        if not self.encoding and isinstance(space, spaces.Box) and np.size(observation) == self.codec.size:
+            observation = np.reshape(observation, space.shape)
         raw = self._masked(self._encode(observation)[None], None if action_mask is None else [action_mask])
-        return self.codec.for_steps(self.policy.greedy(raw[None])[0])[0]
+        action = self.codec.for_steps(self.policy.greedy(raw[None])[0])[0]
+        return self._labels[action] if self._labels else action
+
+    def rule(self) -> linear_rule.Rule:
+        """A linear actor's coefficients, by output and then by term, in the observation's own units."""
+        if self.metadata["format"] == 1 or not building.has_stock_policy((own := self._settings(True))[0]):
+            raise UserError("only a built-in agent's run of format 2 has a rule")
+        return linear_rule.coefficients(self.policy, own[1], self.codec)
+
+    @property
+    def _labels(self) -> Sequence[Any] | None:
+        return self.encoding.actions if self.encoding else None
 
     def _finite(self, flat: ndarray) -> ndarray:
         if not np.isfinite(flat := flat.astype(np.float32)).all():
@@ -91,13 +107,23 @@ class SavedAgent(Saved):
         return flat
 
     def _encode(self, observation: Any) -> ndarray:
-        return self._finite(self.codec.flatten(observation))
+        return self._finite((self.encoding.encode if self.encoding else self.codec.flatten)(observation))
 
     def _batch(self, observations: Any) -> ndarray:
-        space = self.codec.observation_space
-        if isinstance(space, spaces.Box) and tuple(getattr(observations, "shape", ())[1:]) == space.shape:
+        space, encoding = self.codec.observation_space, self.encoding
+        plain = not encoding or (not encoding.categories and isinstance(observations, ndarray | Tensor))
+        shape = tuple(getattr(observations, "shape", ()))
+        if plain and isinstance(space, spaces.Box) and shape[1:] == space.shape:
             return self._finite(np.asarray(observations).reshape(len(observations), -1))
-        return super()._batch(observations)
+        return super()._batch(encoding.batch(observations) if encoding else observations)
+
+    def _actions(self, actions: Any, count: int) -> ndarray:
+        if self._labels:
+            known = positions(self._labels)
+            actions = [known.get(as_text(action), -1) for action in np.ravel(actions)]
+            if len(actions) != count or min(actions) < 0:
+                raise UserError(f"give one of {abridged(self._labels)} for each of the {count} observations")
+        return super()._actions(actions, count)
 
     @staticmethod
     def _apply(function: Callable[..., Tensor], *rows: ndarray) -> ndarray:
@@ -107,9 +133,12 @@ class SavedAgent(Saved):
 
     def _act(self, raw: ndarray, rng: np.random.Generator | None) -> ndarray:
         if rng is None or not self.policy.stochastic:
-            return self.codec.to_env(self._apply(lambda x: self.policy(x).greedy(), raw))
-        noise = rng.random((len(raw), self.codec.action_columns))
-        return self.codec.to_env(self._apply(lambda x, u: self.policy(x).sample(u), raw, noise))
+            actions = self._apply(lambda x: self.policy(x).greedy(), raw)
+        else:
+            noise = rng.random((len(raw), self.codec.action_columns))
+            actions = self._apply(lambda x, u: self.policy(x).sample(u), raw, noise)
+        own = self.codec.to_env(actions)
+        return np.array(self._labels)[own] if self._labels else own
 
     def _probabilities(self, raw: ndarray, actions: ndarray) -> ndarray:
         if self.codec.compound and not self.codec.discrete:
@@ -126,18 +155,20 @@ class SavedAgent(Saved):
 
     def _value(self, raw: ndarray) -> ndarray:
         agent = self.module
-        return self._apply(lambda x: agent.scaler.raw_value(agent.value(agent.scaler(x))), raw)[:, 0]
+        value = self._apply(lambda x: agent.scaler.raw_value(agent.value(agent.scaler(x))), raw)
+        return value[:, 0] * self.metadata.get("sign", 1)
 
     def _q(self, raw: ndarray, actions: ndarray) -> ndarray:
         agent = self.module
-        return self._apply(lambda x, a: agent.scaler.raw_value(agent.q(agent.scaler(x), a)), raw, actions)[
-            :, 0
-        ]
+        q = self._apply(lambda x, a: agent.scaler.raw_value(agent.q(agent.scaler(x), a)), raw, actions)
+        return q[:, 0] * self.metadata.get("sign", 1)
 
     def _emphasis(self, raw: ndarray) -> ndarray:
         agent, config, interest = self.module, {"env": self.metadata["env"]}, np.ones(len(raw))
         if "interest" in self.arrays:
             interest = raw @ self.arrays["interest"][0]
+        elif config["env"]["interest"] == "start":  # as at any step but an episode's first
+            interest = 0 * interest
         elif name := conversion.updated(config, objects.load(self.directory, config))["env"]["interest"]:
             interest = interest_values(resolve(name, "env.interest"), raw[:, : self.codec.size])
         return self._apply(lambda x, i: agent.emphasis(agent.scaler(x), i), raw, interest[:, None])[:, 0]

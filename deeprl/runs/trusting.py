@@ -17,6 +17,7 @@ from deeprl.errors import UserError
 from deeprl.naming import is_placeholder, resolve
 
 PICKLE = "objects.pickle"
+WORDS = ("auto", "flatten", "start")  # which stand where code may
 OUR_MODULES = {
     "env": r"deeprl\.finite\.(problems|airline|gosavi|files)",
     "algo": r"deeprl\.(agents\.\w+|nn\.encoders|streaming\.(linear|tabular)_rules)",
@@ -47,7 +48,7 @@ def outside_code(directory: Path, config: Plain) -> dict[str, str]:
                 found[key] = (
                     f"{PICKLE} (SHA-256 {hashlib.sha256((directory / PICKLE).read_bytes()).hexdigest()})"
                 )
-        elif ":" in str(name) if is_id else name not in ("auto", "flatten") and not _is_ours(key, str(name)):
+        elif ":" in str(name) if is_id else name not in WORDS and not _is_ours(key, str(name)):
             arguments = {
                 part: config["env"][part] for part in ARGUMENTS.get(key, ()) if config["env"].get(part)
             }

@@ -81,7 +81,7 @@ class Plan:
         inputs: a digest of each thing that the runs learn from, by the key that names it.
         files: further files for the run directory, by name.
         metadata: added to `summary.json`.
-        describe: gives more to show of one run's summary.
+        describe: gives more to show of one run, from its number, its summary and the run directory.
     """
 
     make: Callable[[Sequence[Run], int], Learner]
@@ -104,7 +104,7 @@ class Plan:
     files: dict[str, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
-    describe: Callable[[dict[str, Any], Path], str] | None = None
+    describe: Callable[[int, dict[str, Any], Path], str] | None = None
 
     @property
     def score(self) -> str:

@@ -87,6 +87,8 @@ def neural(job: settings.Job, codec: "Codec", task: "Task | None") -> tuple[floa
     if task is not None and task.problem is not None:
         mdp = task.problem.mdp
         per_run, per_core = on_problem(task.problem, job.seed), dense_bytes(mdp.states, mdp.actions)
+    elif job.env.kind == "mdp":
+        per_run = RECORDS + 100 * len(getattr(task, "rows", ()))
     elif task is not None:
         per_run, per_core = simulators(task, job.log, collects * job.algo.envs)
     return _networks(job.algo, codec) + replay, per_run + blocks, per_core

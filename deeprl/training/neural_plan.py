@@ -1,11 +1,12 @@
 """The plan of a job whose learner is a PyTorch agent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from deeprl.config.checks import fit_length
 from deeprl.config.conversion import to_plain, value_at
 from deeprl.envs import building as envs
 from deeprl.envs.behaviors import Behavior
+from deeprl.envs.encoding import Encoding
 from deeprl.envs.spaces import Codec
 from deeprl.envs.task import Task
 from deeprl.errors import UserError
@@ -25,6 +27,7 @@ from deeprl.nn import state
 from deeprl.nn.actor import Policy
 from deeprl.nn.spec import Spec
 from deeprl.parallel import workers
+from deeprl.report import rule
 from deeprl.runs import grid, saved, storage
 from deeprl.runs.behavior import fixed_behavior, saved_behavior
 from deeprl.runs.grid import Run
@@ -37,6 +40,7 @@ from deeprl.training.neural import NeuralLearner
 
 if TYPE_CHECKING:
     from deeprl.datasets.loading import PreparedLog
+    from deeprl.envs.model import ModelTask
 
 
 def choose_device(name: str) -> str:
@@ -56,6 +60,9 @@ class Parts:
     task: Task | None
     scored: Task | None
     log: "PreparedLog | None"
+    discount: float
+    encoding: Encoding | None = None
+    exact: Callable[[Agent], Evaluator] | None = None  # on an MDP
     behavior: Behavior | None = None
     limit: int = 0  # of a scored episode's steps
 
@@ -63,8 +70,8 @@ class Parts:
         return agents.features_of(self.task.problem if self.task else None, [run.seed for run in runs])
 
     def _spec(self, runs: Sequence[Run]) -> Spec:
-        seeds, discount = [run.seed for run in runs], float(self.job.env.discount or 0)
-        return agents.make_spec(self.job.algo, self.codec, discount, seeds, self._features(runs))
+        seeds, features = [run.seed for run in runs], self._features(runs)
+        return agents.make_spec(self.job.algo, self.codec, self.discount, seeds, features, self.encoding)
 
     def agent(self, runs: Sequence[Run], device: str = "cpu") -> Agent:
         return agents.make_agent(grid.algo_for(self.job, runs), self._spec(runs), device)
@@ -76,6 +83,8 @@ class Parts:
         job, task, behavior = self.job, self.scored, self.behavior
         if task is None or behavior is None:
             return Evaluator()
+        if self.exact is not None:
+            return self.exact(agent)
         if task.problem is not None:
             return ExactEvaluator(task, agent)
 
@@ -122,11 +131,11 @@ class Parts:
 def _check_actions(job: Job, codec: Codec) -> None:
     if ("discrete" if codec.discrete else "box") not in job.algo.agent.action_types:
         needed, given = ("continuous", "discrete") if codec.discrete else ("discrete", "continuous")
-        others = f"cofpac, ace, offpac and {'deep_bounded_ac' if codec.discrete else 'td3'}"
+        others = f"cofpac, ace, offpac, sac and {'deep_bounded_ac' if codec.discrete else 'td3'}"
         raise UserError(f"algo={job.algo.name} needs {needed} actions; {others} take {given} ones")
 
 
-def _follow_task(job: Job, codec: Codec, task: Task | None) -> None:
+def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float) -> None:
     """Fill in the settings that were left to the task's facts."""
     algo = job.algo
     if task is not None and task.envs and job.env.kind != "log":
@@ -142,7 +151,7 @@ def _follow_task(job: Job, codec: Codec, task: Task | None) -> None:
         job.steps = max(100_000 * min(codec.action_columns, 3), 2 * algo.warmup)
         fit_length(job)
     if algo.critic.n_step is None:  # a thirtieth of the horizon
-        algo.critic.n_step = max(1, round(1 / max(30 * (1 - (job.env.discount or 0)), 0.3)))
+        algo.critic.n_step = max(1, round(1 / max(30 * (1 - discount), 0.3)))
     algo.critic.n_step = min(
         algo.critic.n_step, max(1, min(algo.warmup, algo.replay_size or algo.warmup) // algo.envs)
     )
@@ -186,6 +195,33 @@ def _records_of(earlier: Path) -> dict[str, bytes]:
     }
 
 
+def _score_on_model(parts: Parts, plan: Plan, task: "ModelTask") -> None:
+    from deeprl.evaluation.on_model import ModelEvaluator
+    from deeprl.finite.scores import Scores, digests
+
+    job, mdp, mu = parts.job, task.mdp, None
+    if job.behavior.name in ("default", "uniform", "weighted"):
+        mu = mdp.available * np.array(job.behavior.weights or 1.0)
+        mu /= np.maximum(mu.sum(1, keepdims=True), 1e-300)
+    parts.exact = partial(ModelEvaluator, task, Scores(mdp, job.env), mu=mu)
+    plan.columns, plan.maximize = ("eval/objective", "eval/regret"), mdp.sign > 0
+    plan.policy |= {"encoding": asdict(task.encoding), "sign": mdp.sign}
+    plan.notes += mdp.notes
+    if "path" in job.env.options:
+        plan.inputs["env.path"] = digests(mdp, task.rows)[0]
+
+
+def _choices(parts: Parts) -> np.ndarray | None:
+    """Observations at which there is a choice of action, where some are known before training."""
+    if parts.log is not None:
+        replay = parts.log.data.replay
+        return replay.layout.fields(replay.rows)["obs"][0].numpy()
+    if parts.job.env.kind == "mdp":
+        task = cast("ModelTask", parts.task)
+        return task.rows[task.mdp.available.sum(1) > 1]
+    return None
+
+
 def _backward_pass() -> None:
     torch.ones(1, requires_grad=True).sum().backward()
 
@@ -201,20 +237,23 @@ def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack)
         codec = (log := prepared_log(job, task)).codec
     else:
         task = envs.task(job.env)
-        codec, job.env.discount, scored = task.codec, task.discount, envs.evaluation_task(job.env, task)
+        codec, scored = task.codec, envs.evaluation_task(job.env, task)
+        job.env.discount = job.env.discount if job.env.kind == "mdp" else task.discount
+    discount = task.discount if task is not None and log is None else float(job.env.discount or 0)
+    encoding = Encoding.of(log.metadata) if log is not None else getattr(task, "encoding", None)
     tasks = [t for t in (task, scored) if t is not None]
     for each in tasks:
         cleanup.callback(each.close)
     _check_actions(job, codec)
-    _follow_task(job, codec, task)
-    parts = Parts(job, directory, device, codec, task, scored, log)
+    _follow_task(job, codec, task, discount)
+    parts = Parts(job, directory, device, codec, task, scored, log, discount, encoding)
     on_device, per_run, per_core = memory.neural(job, codec, task)
     plan = Plan(
         make=parts.learner,
         columns=("loss/actor", "loss/critic"),
         curve="loss/critic",
         maximize=task is not None,
-        policy={"spaces": codec.to_json(), "discount": float(job.env.discount or 0)},
+        policy={"spaces": codec.to_json(), "discount": discount},
         bytes_per_run=per_run,
         bytes_per_core=per_core,
         device_bytes_per_run=on_device,
@@ -236,12 +275,16 @@ def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack)
     if task is not None and scored is not None:
         parts.behavior = fixed_behavior(task, job.behavior)
         plan.columns, plan.curve = ("eval/objective", "eval/return", "error/value"), "eval/objective"
-        if task.problem is None:
+        if job.env.kind == "mdp":
+            _score_on_model(parts, plan, cast("ModelTask", task))
+        elif task.problem is None:
             plan.columns, plan.curve = ("final/return", "final/objective"), "eval/return"
             if task.single and scored is task and log is None:
                 plan.curve = "train/return"
             parts.limit = episode_limit(scored)
             plan.notes += limit_notes(scored, parts.limit) + task.notes()
+    if not job.algo.actor.hidden or encoding is not None:
+        plan.describe = partial(rule.describe, _choices(parts))
     if job.behavior.name == "saved":
         plan.inputs["behavior.path"] = storage.digest(
             *state.arrays(saved_behavior(job.behavior).policy, 1).values()

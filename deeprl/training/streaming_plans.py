@@ -1,20 +1,16 @@
 """Plans for the streaming learners."""
 
 import math
-import zlib
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from deeprl import settings
 from deeprl.envs import building
 from deeprl.errors import UserError
-from deeprl.finite import optimal
 from deeprl.finite.listing import describe_run
 from deeprl.finite.mdp import MDP
+from deeprl.finite.scores import Scores, digests
 from deeprl.memory import dense_bytes, require_dense
 from deeprl.naming import resolve
 from deeprl.runs import grid, storage
@@ -58,47 +54,24 @@ def _linear_plan(job: Job, algo: settings.Linear) -> Plan:
     )
 
 
-def _require_learnable(mdp: MDP, best: optimal.Solution) -> None:
-    """The learners keep finite values and one gain, so they take fewer problems than `solve` does."""
-    for state in np.flatnonzero(np.isinf(best.values))[:1]:
-        raise UserError(
-            f"from state {mdp.state_names[state]!r} every policy risks a dead end, where rewards add up for "
-            "ever: to learn, use a discount below 1"
-        )
-    if mdp.average and (mdp.ends.any() or optimal.gains_differ(best.gains)):
-        raise UserError(
-            "learning under the average criterion needs the same best gain from every state, and no terminal "
-            "state: use a discount"
-        )
-
-
 def _on_model(job: Job, mdp: MDP, restart: int | None, metadata: dict[str, Any]) -> Plan:
     from deeprl.streaming.world import episodic, world_of
     from deeprl.training.tabular import OnModel
 
-    best, env = optimal.policy_iteration(mdp), job.env
-    _require_learnable(mdp, best)
-    baselines = (
-        building.call_with_options(resolve(env.baselines, "env.baselines"), env) if env.baselines else {}
-    )
-    edges = (mdp.offsets, mdp.next_state, mdp.probability, mdp.reward)
-    names = np.frombuffer(repr([mdp.state_names, mdp.action_names, mdp.sign]).encode(), np.uint8)
-    from_file = "path" in env.options
+    scores, from_file, (digest, checksum) = Scores(mdp, job.env), "path" in job.env.options, digests(mdp)
     world = world_of(episodic(mdp, anywhere=from_file and restart is not None))
     return Plan(
-        make=lambda runs, spare: OnModel(
-            grid.algo_for(job, runs), mdp, world, best, baselines, restart, _seeds(runs)
-        ),
+        make=lambda runs, spare: OnModel(grid.algo_for(job, runs), scores, world, restart, _seeds(runs)),
         curve="eval/objective",
         columns=("eval/objective", "eval/regret", "error/value"),
         maximize=mdp.sign > 0,
         policy=metadata,
         bytes_per_run=memory.tables(mdp.states, mdp.actions),
         bytes_per_core=60 * len(mdp.reward),
-        inputs={"env.path": storage.digest(*edges, mdp.time, mdp.ends, names)} if from_file else {},
-        metadata={"inputs": zlib.crc32(b"".join(x.tobytes() for x in edges))} if from_file else {},
+        inputs={"env.path": digest} if from_file else {},
+        metadata={"inputs": checksum} if from_file else {},
         notes=list(mdp.notes),
-        describe=partial(describe_run, mdp, best),
+        describe=lambda _, run, directory: describe_run(mdp, scores.best, run, directory),
     )
 
 

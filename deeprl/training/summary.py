@@ -87,5 +87,6 @@ def table(job: Job, plan: Plan, summary: dict[str, Any], directory: Path) -> str
             f"  run {k} (seed {run['seed']}), by step {run['failure']['step']:,}: {run['failure']['reason']}"
         )
     if plan.describe is not None and best is not None:
-        lines += ["", plan.describe(summary["runs"][best["run"]], directory)]
+        more = plan.describe(best["run"], summary["runs"][best["run"]], directory)
+        lines += ["", more] * bool(more)
     return "\n".join([*lines, f"Run directory: {directory}"])

@@ -1,15 +1,13 @@
 """A tabular rule on a known model, scored exactly, as the loop's learner."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
 import numpy as np
 from numpy import ndarray
 
 from deeprl.errors import Failure, UserError
 from deeprl.evaluation.outcome import Metrics, Outcome
-from deeprl.finite import optimal
-from deeprl.finite.mdp import MDP
+from deeprl.finite.scores import Scores
 from deeprl.settings import Tabular
 from deeprl.streaming.tabular import TabularLearner
 from deeprl.streaming.world import World
@@ -65,50 +63,26 @@ class OnModel(TabularRuns):
     """Scores and values are in the user's sign: costs stay costs."""
 
     def __init__(
-        self,
-        settings: Tabular,
-        mdp: MDP,
-        world: World,
-        best: optimal.Solution,
-        baselines: Mapping[str, ndarray],
-        restart: int | None,
-        seeds: Sequence[int],
+        self, settings: Tabular, scores: Scores, world: World, restart: int | None, seeds: Sequence[int]
     ) -> None:
+        self.scores, self.world, self.mdp = scores, world, (mdp := scores.mdp)
         discount = None if mdp.average else float(mdp.mean(mdp.discount).max())
         super().__init__(
             TabularLearner(settings, mdp.available, discount, seeds, restart), settings.rule, mdp.sign
         )
-        self.mdp, self.world, self.best, self.baselines = mdp, world, best, baselines
-        self.optimum = optimal.score(mdp, best.values, best.gain)
-        self.known: dict[bytes, float] = {}
 
     def advance(self, step: int) -> None:
         self.engine.simulate(self.world, self.step, step)
         self.step = step
 
-    def _score(self, policy: ndarray) -> float:
-        """NaN for a policy that has no value under the criterion, such as one that never terminates."""
-        with suppress(UserError):
-            return optimal.score(self.mdp, *optimal.evaluate(self.mdp, policy, self.best.values))
-        return np.nan
-
     def _values(self) -> ndarray:
         V = self.engine.tables.mean_V
         return V - V[:, :1] if self.mdp.average else V
 
-    def _against_optimum(self, score: ndarray | float) -> dict:
-        return {"eval/objective": self.mdp.sign * score, "eval/regret": np.maximum(self.optimum - score, 0)}
-
     @np.errstate(all="ignore")
     def measure(self) -> Callable[[], Metrics]:
-        policies, values = self.engine.policy(), self._values()
-        keys = [policy.tobytes() for policy in policies]
-        distinct = dict(zip(keys, policies))
-        self.known = {
-            key: self.known[key] if key in self.known else self._score(p) for key, p in distinct.items()
-        }
-        metrics = self._against_optimum(np.array([self.known[key] for key in keys])) | self._table_metrics()
-        metrics["error/value"] = abs(values - self.best.values).max(1)
+        metrics = self.scores.of(self.engine.policy()) | self._table_metrics()
+        metrics["error/value"] = abs(self._values() - self.scores.best.values).max(1)
         if self.mdp.states <= CURVES_UP_TO:
             metrics |= {
                 f"value/{s + 1}": self.mdp.sign * self.engine.tables.V[:, s] for s in range(self.mdp.states)
@@ -116,17 +90,11 @@ class OnModel(TabularRuns):
         return lambda: metrics
 
     def finish(self) -> Outcome:
-        policies = {"random policy": self.mdp.uniform_policy, **self.baselines}
-        scores = {name: self._score(policy) for name, policy in policies.items()} | {"optimum": self.optimum}
         return Outcome(
             details={
                 "policy": self.engine.policy(),
                 "values": self.mdp.sign * self._values() + 0.0,
                 "visits": self.engine.tables.visits,
             },
-            references={
-                name: {metric: float(x) for metric, x in self._against_optimum(score).items()}
-                for name, score in scores.items()
-                if np.isfinite(score)
-            },
+            references=self.scores.references(),
         )

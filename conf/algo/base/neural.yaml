@@ -46,7 +46,6 @@ algo:
     entropy: 0.02
     entropy_lr: 0.0
     target_entropy: -0.5
-    final_entropy: 0.0
     target_share: 0.3
     saturation: 0.0005
     trust: 1.0

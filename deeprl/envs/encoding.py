@@ -1,4 +1,4 @@
-"""Between a log's own cells, as people hold them, and the numbers that learners use."""
+"""Between named values, as a log or a table of features holds them, and the numbers that learners use."""
 
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from deeprl.errors import UserError
 from deeprl.text import FLAGS, abridged, normal
 
 Label = int | str
-LARGEST_ID = 2**24
+LARGEST_ID, MOST_LABELS = 2**24, 2000
 
 
 def as_text(value: Any) -> str:
@@ -80,12 +80,27 @@ class Encoding:
 
     @classmethod
     def of(cls, metadata: Mapping[str, Any]) -> "Encoding | None":
-        """A saved policy's, if it was trained on a log that declared no spaces."""
+        """A saved policy's, if it was trained on an MDP's features, or on a log that declared no spaces."""
         return cls(**metadata["encoding"]) if "encoding" in metadata else None
 
     @cached_property
     def widths(self) -> list[int]:
         return [len(self.categories.get(name, [0])) for name in self.columns]
+
+    @cached_property
+    def places(self) -> dict[str, range]:
+        """Where each column lies in a flat row."""
+        ends = np.cumsum(self.widths).tolist()
+        return {name: range(end - width, end) for name, end, width in zip(self.columns, ends, self.widths)}
+
+    @property
+    def indicators(self) -> list[int]:
+        return [k for name in self.categories for k in self.places[name]]
+
+    @property
+    def flat_names(self) -> list[str]:
+        labelled = {name: [f"{name}={x}" for x in labels] for name, labels in self.categories.items()}
+        return [flat for name in self.columns for flat in labelled.get(name, [name])]
 
     @cached_property
     def _positions(self) -> dict[str, dict[str, int]]:
@@ -97,11 +112,11 @@ class Encoding:
 
     def flatten(self, coded: ndarray, out: ndarray) -> ndarray:
         """(N, columns) to (N, sum of widths), in `out`, which holds zeros."""
-        for name, column, start in zip(self.columns, coded.T, np.cumsum([0, *self.widths])):
+        for (name, place), column in zip(self.places.items(), coded.T):
             if name in self.categories:
-                out[np.arange(len(out)), start + column.astype(int)] = 1
+                out[np.arange(len(out)), place.start + column.astype(int)] = 1
             else:
-                out[:, start] = column
+                out[:, place.start] = column
         return out
 
     def _parts(self, flat: ndarray) -> Iterator[tuple[str, ndarray]]:
@@ -150,7 +165,7 @@ class Encoding:
         if name in self.categories:
             if (position := self._positions[name].get(as_text(cell))) is None:
                 known = abridged(self.categories[name])
-                raise UserError(f"the policy's log never had {name} = {as_text(cell)!r}, only {known}")
+                raise UserError(f"the policy does not know {name} = {as_text(cell)!r}, only {known}")
             return position
         try:
             return float(FLAGS.get(cell.strip().lower(), cell) if isinstance(cell, str) else cell)

@@ -1,0 +1,3 @@
+# Discrete actions at random, each with a chance in proportion to its weight.
+name: weighted
+weights: ???

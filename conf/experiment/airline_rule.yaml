@@ -1,0 +1,32 @@
+# @package _global_
+# A logistic rule of fare and time, from random acceptances. Choose the weighting with algo=cofpac|ace|offpac.
+defaults:
+  - override /env: Airline
+  - override /behavior: uniform
+
+steps: 400000
+log:
+  points: 5
+env:
+  interest: ${case:${algo.name},{cofpac:start,ace:start,offpac:null}}
+
+algo:
+  envs: 40
+  steps_per_update: 40
+  weighting:
+    discount: null
+  actor:
+    columns: [fare, fare*time]
+    hidden: []
+    optimizer: adam
+    weight_decay: 0.0
+    lr: 0.03
+    delay: 0.2
+    entropy: 0.0
+    saturation: 0.0
+  critic:
+    hidden: [64, 64]
+    activation: silu
+    layer_norm: false
+    twin: false
+    target_rate: 1.0
