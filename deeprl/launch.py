@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 PATHS = {"env.path": "env.options.path", "behavior.path": "behavior.path"}  # and where a run stores each
 GROUP_OBJECTS = {"algo": "algo.agent", "env": "env.id"}  # where a class or a factory goes
 FILES = (*PATHS, "init", "env.start", "env.features")
+ACTOR_FORM = ("hidden", "activation", "layer_norm", "columns", "squashed", "learn_std", "std")
 ENVIRONMENTS = ("env", "env.id", "env.eval_id")
 CHANGEABLE = ("steps", "device", "workers", "log.checkpoint_seconds", "log.progress", *PATHS)
 
@@ -45,6 +46,19 @@ def _absolute(path: Any) -> Any:
     return os.path.abspath(os.path.expanduser(path)) if exists else path
 
 
+def _inherited(data: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
+    """A warm start's actor takes the earlier one's form, since its weights mean nothing in another."""
+    if not (data["init"] and "actor" in data["algo"] and data["algo"]["family"] == "neural"):
+        return {}
+    earlier = {"squashed": False} | (
+        run_directory.read_config(Path(_absolute(data["init"])))["algo"].get("actor") or {}
+    )
+    changes = {f"algo.actor.{name}": earlier[name] for name in ACTOR_FORM if "hidden" in earlier}
+    if changes and not (earlier["squashed"] or earlier["learn_std"]):  # it cannot explore by itself
+        changes["behavior.std"] = data["behavior"]["std"] or 0.3
+    return {key: value for key, value in changes.items() if key not in given}
+
+
 def new_job(config: DictConfig, given: Collection[str] = (), objects: Objects | None = None) -> Job:
     """`given` are keys that were set from Python, and `objects` the classes and functions among them."""
     hydra = config.hydra if "hydra" in config else HydraConfig.get()
@@ -52,8 +66,9 @@ def new_job(config: DictConfig, given: Collection[str] = (), objects: Objects | 
     data.pop("resume")
     paths = {key: _absolute(value) for key, value in conversion.leaves(data) if key in FILES}
     keys = {override.partition("=")[0].lstrip("+") for override in hydra.overrides.task}
-    job = conversion.to_job(conversion.updated(data, paths), objects or {})
-    return checks.complete(job, {*keys, *given}, hydra.runtime.choices["recipe"])
+    keys |= {*given}
+    job = conversion.to_job(conversion.updated(data, paths | _inherited(data, keys)), objects or {})
+    return checks.complete(job, keys, hydra.runtime.choices["recipe"])
 
 
 def resume(

@@ -150,6 +150,7 @@ class Neural(Algo, kw_only=True):
     fresh_batch: bool
     replay_size: Count | None = None
     recency: bool = False
+    focus: Annotated[float, Meta(gt=0, le=1)] | None = 1.0
     standardize: bool
     scale_by_return: bool = False
     actor: Actor

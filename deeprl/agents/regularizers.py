@@ -76,6 +76,11 @@ def behavior_model(outputs: Tensor, discrete: bool) -> Distribution:
     return Normal(mean.tanh(), torch.exp(5 * torch.tanh((spread + 1) / 5) - 1))  # from 0.0025 to 55
 
 
+def spread_of(std: Tensor) -> Tensor:
+    """The output that `behavior_model` reads as this deviation."""
+    return 5 * ((std.log() + 1) / 5).clamp(-0.9999, 0.9999).atanh() - 1
+
+
 def behavior_penalty(
     pi: Distribution, batch: Batch, critic: ActionValue, trust: float | None
 ) -> Tensor | float:

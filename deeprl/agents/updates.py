@@ -77,6 +77,8 @@ class Updater:
             place = rng.random((BLOCK, replayed))
             index[:, run, :replayed] = oldest + (np.sqrt(place) if config.recency else place) * count
             noise[:, :, run] = rng.random((BLOCK, 2, *noise.shape[3:]), np.float32)
+        if self.replay.draws is not None:
+            index = self.replay.draws[index]
         if config.fresh_batch:
             index[:, :, replayed:] = (visible + np.arange(-self.replay.stride, 0))[:, None]
         rates = []
@@ -100,8 +102,12 @@ class Updater:
         if self.built_in:
             return captured(self._update, inputs, tensors, self.threads)
         before = _python_state(self.agent)
-        with NoReadsOnHost():
-            call = captured(self._update, inputs, tensors, self.threads)
+
+        def guarded(*arguments: Tensor) -> Samples:
+            with NoReadsOnHost():
+                return self._update(*arguments)
+
+        call = captured(guarded, inputs, tensors, self.threads)
         for name, value in _python_state(self.agent).items():
             if before.get(name) != value:
                 raise UserError(f"an update changes {name} in Python, so it needs algo.capture=false")

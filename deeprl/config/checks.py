@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import yaml
 
 from deeprl import settings
@@ -51,13 +50,17 @@ def fit_length(job: Job, keep_warmup: bool = True) -> None:
         )
 
 
+def _values(grid: float | list[float]) -> list[float]:
+    return grid if isinstance(grid, list) else [grid]
+
+
 def _in_conflict(job: Job, algo: settings.Neural) -> Iterator[tuple[str, Any, str]]:
     """Keys that other settings rule out, each with the value that switches it off, and what it needs."""
     critic = algo.critic
     if job.env.kind == "log" or not algo.standardize:
         yield "algo.scale_by_return", False, "a simulator and algo.standardize=true"
     plain = critic.kind == "action" and critic.rule == "semi_gradient" and not critic.quadratic
-    if not (plain and critic.hidden and algo.scale_by_return) or np.any(critic.centering):
+    if not (plain and critic.hidden and algo.scale_by_return) or any(_values(critic.centering)):
         yield "algo.critic.bins", 0, (
             "algo.scale_by_return=true, and a semi-gradient critic of actions that has hidden layers, and "
             "neither a quadratic term nor centering"
@@ -66,7 +69,7 @@ def _in_conflict(job: Job, algo: settings.Neural) -> Iterator[tuple[str, Any, st
         yield "algo.critic.n_step", 1, "behavior=online, a critic of actions, and no fresh batch"
     if not algo.actor.truncated:
         yield "algo.actor.squashed", False, "algo.actor.truncated=true"
-    if not np.all(algo.actor.entropy):
+    if not all(_values(algo.actor.entropy)):
         yield "algo.actor.entropy_lr", 0.0, "an algo.actor.entropy above 0 to start from"
 
 
@@ -87,7 +90,7 @@ def _without_effect(job: Job, algo: settings.Neural) -> Iterator[tuple[str, str]
         yield "algo.encoder", "network=linear"
     if not algo.critic.twin:
         yield "algo.critic.pessimism", "algo.critic.twin=false"
-    if not np.any(algo.actor.entropy_lr):
+    if not any(_values(algo.actor.entropy_lr)):
         for key in ("target_entropy", "target_share"):
             yield f"algo.actor.{key}", "algo.actor.entropy_lr=0"
     if job.behavior.name != "online":
@@ -95,7 +98,8 @@ def _without_effect(job: Job, algo: settings.Neural) -> Iterator[tuple[str, str]
     if job.env.kind == "log":
         yield "algo.replay_size", "env=Log, all of whose rows are used"
     else:
-        yield "algo.actor.trust", f"env={job.env.name}, which is not a log"
+        for key in ("algo.actor.trust", "algo.focus"):
+            yield key, f"env={job.env.name}, which is not a log"
     if job.behavior.name in ("default", "uniform", "weighted"):
         yield from ((f"behavior.{key}", f"behavior={job.behavior.name}") for key in ("std", "epsilon"))
 

@@ -25,6 +25,10 @@ from deeprl.settings import Job
 TRAINING_COPIES = 2.3  # peak memory, measured in copies of the log
 # How the log of a run from before these settings was read, which must not change when it is resumed.
 BEFORE_THEIR_TIME = {"categories": [], "max_gap": math.inf}
+FOCUSED = (
+    "In {:.0%} of those rows the logger acts differently and earns more, so learning drew mostly on them. "
+    "algo.focus=1 draws on all rows alike."
+)
 MODELLED = "The log has no propensities, so these results rest on a fitted model of its behaviour policy."
 
 
@@ -73,10 +77,11 @@ def prepared_log(job: Job, task: Task | None) -> PreparedLog:
         job.env.discount = building.default_discount(log.time_limit)
     trained = ~log.held_out(holdout)
     files = {provenance.FILE: provenance.Record.of(log, trained).to_bytes()}
-    data = transitions(log, trained, with_model=job.algo.actor.trust is not None)
+    data = transitions(log, trained, job.algo.actor.trust is not None, job.algo.focus, job.env.discount)
     notes = [
         *log.notes,
         f"Trained on {data.count:,} of {len(log.rows):,} rows, with a discount of {job.env.discount:.4g}.",
+        *[FOCUSED.format(data.focus)] * (job.algo.focus is None and data.draws is not None),
         f"To compare with the logger: python -m deeprl.evaluate DIR --data {job.env.options['path']}",
         *[MODELLED] * (not log.has_propensities),
     ]

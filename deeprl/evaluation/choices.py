@@ -9,8 +9,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from deeprl.datasets.behavior_fit import fill
 from deeprl.datasets.logs import Dataset
-from deeprl.datasets.transitions import fill
 from deeprl.envs.encoding import Label, as_text, positions
 from deeprl.errors import UserError
 from deeprl.nn.actor import Policy

@@ -14,7 +14,7 @@ from deeprl.agents.base import Agent, Samples
 from deeprl.agents.critics import ActionValue
 from deeprl.agents.updates import Updater
 from deeprl.agents.weightings import Emphasis, EmphasisSettings, WeightingSettings
-from deeprl.datasets.transitions import fill
+from deeprl.datasets.behavior_fit import fill
 from deeprl.evaluation.estimators import Fit
 from deeprl.nn.replay import Batch, Replay
 from deeprl.nn.spec import Spec

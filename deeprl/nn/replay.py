@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from deeprl.nn.layout import Layout
@@ -16,8 +17,11 @@ class Replay:
 
     `rows` is (runs, N, width), or (1, N, width) if all runs share a log. It is a ring, in which row number
     k lies at k mod N. It has at least `stride` rows more than are ever sampled, for the newest transitions'
-    successors. Rows are kept raw, and `scaler` scales them as they are sampled.
+    successors. Rows are kept raw, and `scaler` scales them as they are sampled. If there are
+    `draws`, those row numbers are what is sampled from.
     """
+
+    draws: ndarray | None = None
 
     def __init__(self, layout: Layout, rows: Tensor, stride: int, scaler: Scaler | None = None) -> None:
         self.layout, self.rows, self.stride, self.scaler = layout, rows, stride, scaler

@@ -31,6 +31,7 @@ class Scaler(nn.Module):
     limit: Tensor
     reward_scale: Tensor
     reward_shift: Tensor
+    value_shift: Tensor  # what the rewards' shift takes off every value
     largest_return: Tensor
 
     def __init__(self, spec: Spec, enabled: bool, by_return: bool = False) -> None:
@@ -46,8 +47,8 @@ class Scaler(nn.Module):
         self.register_buffer("std", torch.ones(runs, 1, spec.observations))
         self.register_buffer("limit", torch.full((runs, 1, 1), torch.inf))
         self.register_buffer("reward_scale", torch.ones(runs, 1, 1))
-        for name in ("reward_shift", "largest_return"):
-            self.register_buffer(name, torch.zeros(runs, 1, 1), persistent=by_return)
+        for name in ("reward_shift", "value_shift", "largest_return"):
+            self.register_buffer(name, torch.zeros(runs, 1, 1))
 
     def _by_channel(self, x: Tensor) -> Tensor:
         """Each value replaced by the mean over its channel's pixels."""
@@ -71,6 +72,7 @@ class Scaler(nn.Module):
         if not self.by_return:
             size = (variance + mean.square())[..., -1:].sqrt()
             self.reward_scale.copy_(torch.where(size > 0, size, 1))
+            self._shift(0.0)
         if self.scales_obs:
             own = (..., slice(self.size))
             centre = self._by_channel(mean[own])
@@ -82,10 +84,9 @@ class Scaler(nn.Module):
                 self.mean[..., self.indicators], self.std[..., self.indicators] = 0, 1
             self.limit.fill_(OBSERVATION_LIMIT)
 
-    @property
-    def _level(self) -> Tensor:
-        """What the shift takes off every value."""
-        return self.reward_shift / (1 - self.discount) if self.discount < 1 else self.reward_shift
+    def _shift(self, shift: Tensor | float, horizon: float | None = None) -> None:
+        self.reward_shift[:] = shift
+        self.value_shift[:] = self.reward_shift * (horizon or 1 / max(1 - self.discount, 1e-9))
 
     def observe_returns(self, reward: Tensor, terminated: Tensor, returns: Tensor) -> None:
         """Add (runs, steps, envs) raw rewards. `returns` holds each environment's running one, and moves on.
@@ -95,17 +96,17 @@ class Scaler(nn.Module):
         largest, ends = self.largest_return, terminated.amax((1, 2), keepdim=True)
         if self.discount < 1:
             start = reward.mean((1, 2), keepdim=True) * (1 - ends)
-            self.reward_shift.copy_(torch.where(largest > 0, self.reward_shift, start))
-        dropped = self._level * ends
+            self._shift(torch.where(largest > 0, self.reward_shift, start))
+        dropped = self.value_shift * ends
         returns += dropped
         largest += dropped.abs()
-        self.reward_shift.mul_(1 - ends)
+        self._shift(self.reward_shift * (1 - ends))
         reward = reward - self.reward_shift
         peak = reward.abs().amax(1, keepdim=True)
         for r, carry in zip(reward.split(1, 1), (self.discount * (1 - terminated)).split(1, 1)):
             torch.maximum(peak, returns.add_(r).abs(), out=peak)
             returns.mul_(carry)
-        largest.clamp_(min=peak.amax(2, keepdim=True)).clamp_(min=1e-5 * self._level.abs())
+        largest.clamp_(min=peak.amax(2, keepdim=True)).clamp_(min=1e-5 * self.value_shift.abs())
         self.reward_scale.copy_(torch.where(largest > 0, largest / LARGEST_RETURN, 1))
 
     def observe_evenly(self, fields: Mapping[str, Tensor]) -> None:
@@ -119,14 +120,21 @@ class Scaler(nn.Module):
         ):
             self.reward_scale.fill_(size / fields["reward"].numel() ** 0.5)
 
+    def centre(self, reward: Tensor, terminated: Tensor) -> None:
+        """Standardise a log's rewards if their level ranks no policy: no step terminates, or every one."""
+        one_step = bool(terminated.all())
+        self._shift(0.0)
+        if self.scales_reward and (one_step or not (terminated.any() or self.discount == 1)):
+            mean, std = float(reward.double().mean()), float(reward.double().std(correction=0))
+            self._shift(mean, 1.0 if one_step else None)
+            self.reward_scale.fill_(std if std > 1e-6 * abs(mean) else abs(mean) or 1.0)
+
     def forward(self, obs: Tensor) -> Tensor:
         return ((obs - self.mean) / self.std).clamp(-self.limit, self.limit) if self.scales_obs else obs
 
     def reward(self, reward: Tensor) -> Tensor:
-        if self.by_return:
-            return (reward - self.reward_shift) / self.reward_scale
-        return reward / self.reward_scale if self.scales_reward else reward
+        return (reward - self.reward_shift) / self.reward_scale if self.scales_reward else reward
 
     def raw_value(self, value: Tensor) -> Tensor:
         """A value of scaled rewards, in the environment's own units."""
-        return value * self.reward_scale + self._level
+        return value * self.reward_scale + self.value_shift

@@ -88,7 +88,8 @@ class SavedAgent(Saved):
         if not self.encoding and isinstance(space, spaces.Box) and np.size(observation) == self.codec.size:
             observation = np.reshape(observation, space.shape)
         raw = self._masked(self._encode(observation)[None], None if action_mask is None else [action_mask])
-        action = self.codec.for_steps(self.policy.greedy(raw[None])[0])[0]
+        with torch.autocast("cpu", enabled=False):
+            action = self.codec.for_steps(self.policy.greedy(raw[None])[0])[0]
         return self._labels[action] if self._labels else action
 
     def rule(self) -> linear_rule.Rule:
@@ -128,7 +129,7 @@ class SavedAgent(Saved):
     @staticmethod
     def _apply(function: Callable[..., Tensor], *rows: ndarray) -> ndarray:
         chunks = zip(*(torch.as_tensor(x, dtype=torch.float32)[None].split(CHUNK, 1) for x in rows))
-        with torch.no_grad():
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return torch.cat([function(*chunk)[0] for chunk in chunks]).numpy()
 
     def _act(self, raw: ndarray, rng: np.random.Generator | None) -> ndarray:

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from deeprl.datasets.loading import PreparedLog
     from deeprl.envs.model import ModelTask
 
+FEWEST_UPDATES, MOST_UPDATES = 3000, 12_000  # on a log, by default
+
 
 def choose_device(name: str) -> str:
     if name == "cuda" and not torch.cuda.is_available():
@@ -135,8 +137,8 @@ def _check_actions(job: Job, codec: Codec) -> None:
         raise UserError(f"algo={job.algo.name} needs {needed} actions; {others} take {given} ones")
 
 
-def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float) -> None:
-    """Fill in the settings that were left to the task's facts."""
+def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float, rows: int) -> None:
+    """Fill in the settings that were left to the task's facts. `rows` are those of a log that count."""
     algo = job.algo
     if task is not None and task.envs and job.env.kind != "log":
         algo.envs = task.envs
@@ -148,7 +150,9 @@ def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float) -> 
                 "setting its own job"
             )
     if not job.steps:
-        job.steps = max(100_000 * min(codec.action_columns, 3), 2 * algo.warmup)
+        updates = np.clip(rows * codec.action_columns // 40, FEWEST_UPDATES, MOST_UPDATES)
+        steps = algo.warmup + int(updates * algo.steps_per_update)
+        job.steps = steps if rows else max(100_000 * min(codec.action_columns, 3), 2 * algo.warmup)
         fit_length(job)
     if algo.critic.n_step is None:  # a thirtieth of the horizon
         algo.critic.n_step = max(1, round(1 / max(30 * (1 - discount), 0.3)))
@@ -178,8 +182,8 @@ def _initial(init: str, agent: Agent, codec: Codec, notes: list[str]) -> storage
     arrays = earlier.networks()
     if {"actor", "scaler"} & {*(new := agents.warm_start(agent, arrays))}:
         raise UserError(
-            f"the actor in {init} has other layers than this job's: give algo.actor.hidden, learn_std and "
-            f"the encoder the values in {Path(init, 'config.yaml')}"
+            f"the actor in {init} has other layers than this job's: leave algo.actor's form "
+            f"as it is, and give the encoder that {Path(init, 'config.yaml')} names"
         )
     if new := [part.replace("_", " ") for part in new if part != "weighting"]:
         notes.append(f"The {' and the '.join(new)} began anew, since {init} has none of the same shape.")
@@ -245,13 +249,13 @@ def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack)
     for each in tasks:
         cleanup.callback(each.close)
     _check_actions(job, codec)
-    _follow_task(job, codec, task, discount)
+    _follow_task(job, codec, task, discount, 0 if log is None else log.data.count)
     parts = Parts(job, directory, device, codec, task, scored, log, discount, encoding)
     on_device, per_run, per_core = memory.neural(job, codec, task)
     plan = Plan(
         make=parts.learner,
         columns=("loss/actor", "loss/critic"),
-        curve="loss/critic",
+        curve="loss/critic" if job.algo.name != "bc" else "loss/actor",
         maximize=task is not None,
         policy={"spaces": codec.to_json(), "discount": discount},
         bytes_per_run=per_run,

@@ -288,4 +288,19 @@ class Logged(Source):
         self.logged_rows, self.failures = data.count, [None] * agent.spec.runs
         rows = data.replay.rows.to(agent.scaler.mean.device)
         self.replay = Replay(data.replay.layout, rows, data.replay.stride, agent.scaler)
-        agent.scaler.observe_evenly(self.replay.layout.fields(rows[:, : data.count]))
+        self.fields, self.scaler = self.replay.layout.fields(rows[:, : data.count]), agent.scaler
+        self.scaler.observe_evenly(self.fields)
+        self.centred = False
+        if data.draws is not None:
+            self.replay.draws, self.logged_rows = data.draws, len(data.draws)
+
+    def prepare(self, rows: int) -> None:
+        if not self.centred:  # not before a warm start has brought its own statistics
+            self.scaler.centre(self.fields["reward"], self.fields["terminated"])
+            self.centred = True
+
+    def restore(self, saved: Mapping[str, ndarray]) -> None:
+        self.centred = "centred" not in saved or bool(saved["centred"][0])  # format 1 never was
+
+    def checkpoint(self) -> Arrays:
+        return {"centred": np.full(len(self.failures), self.centred)}

@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import Dial, Echo, checkpoint, csv_of, job, last, points, weights
+from helpers import SMALL, Dial, Echo, checkpoint, csv_of, job, last, points, weights
 from msgspec.structs import replace
 
 import deeprl
@@ -17,7 +17,7 @@ from deeprl.nn.replay import Replay
 from deeprl.nn.spec import Spec
 from deeprl.streaming.linear import LinearLearner
 
-SHORT = {"steps": 1400, "algo__warmup": 1000}
+SHORT = {"steps": 1400, "algo__warmup": 1000, "algo__envs": 10, **SMALL}
 AGENTS = [
     ("cofpac", "Reacher", {}),
     ("ace", "Reacher", {"recipe": "paper"}),
@@ -258,7 +258,7 @@ def test_a_taped_run_equals_the_eager_one_to_the_bit(train, algo, env, options):
 
 
 def test_a_users_own_weighting_may_keep_state_in_python(train):
-    own = {"algo__weighting__target": "helpers:Counting", **SHORT}
+    own = {"algo__weighting__target": "helpers:Counting", "algo__steps_per_update": 20, **SHORT}
     assert last(train("offpac", "Pendulum", **own), "emphasis/mean") == (1400 - 1000) / 20
     with pytest.raises(deeprl.UserError, match="algo.capture=false"):
         train("offpac", "Pendulum", device="cpu", algo__capture=True, **own)

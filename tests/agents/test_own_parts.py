@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import Pixels, last, output, script, weights
+from helpers import SMALL, Pixels, last, output, script, weights
 from torch import nn
 
 import deeprl
@@ -17,7 +17,7 @@ from deeprl.nn.distributions import Categorical
 from deeprl.nn.encoders import ConvEncoder
 from deeprl.runs.exporting import export
 
-SHORT = {"steps": 400, "env__max_episode_steps": 10, "algo__batch_size": 32, "log__points": 2}
+SHORT = {"steps": 400, "env__max_episode_steps": 10, "log__points": 2, **SMALL, "algo__batch_size": 32}
 
 
 class Mixer(nn.Module):
@@ -201,7 +201,12 @@ class Borrowing(ActorCritic):
 
 def test_a_policy_that_calls_on_other_parts_is_scored_and_saved_with_them(train):
     results = train(
-        Borrowing, "helpers:Echo-v0", algo__critic__twin=False, workers=2, **SHORT | {"steps": 2500}
+        Borrowing,
+        "helpers:Echo-v0",
+        algo__critic__twin=False,
+        algo__critic__bins=0,
+        workers=2,
+        **SHORT | {"steps": 2500},
     )
     assert last(results, "final/return") == 10 and results.agent().act([-1, 0, 1]).tolist() == [-1, 0, 1]
 

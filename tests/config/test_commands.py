@@ -12,7 +12,7 @@ from helpers import ENVIRONMENT, ROOT, command, job, output
 import deeprl
 from deeprl.config import compose
 
-PAPER_RECIPES = ("cofpac", "ace", "offpac", "td3", "gem_etd", "bounded_ac", "classic_ac", "q_learning")
+PAPER_RECIPES = ("cofpac", "ace", "offpac", "td3", "sac", "gem_etd", "bounded_ac", "classic_ac", "q_learning")
 BAD = [
     ("stpes=5", "did you mean steps?"),
     ("algo.critic.lrr=1", "did you mean algo.critic.lr?"),
@@ -94,16 +94,16 @@ def test_every_shipped_config_is_valid():
     for env in set(compose.choices("env")) - {"Gym", "File", "Log", "Airline", "GosaviSMDP"}:
         assert job(f"env={env}").env.name == env
     for algo in compose.choices("algo"):
-        env = "Reacher" if algo == "td3" else "Fork"
-        assert job(f"algo={algo}", f"env={env}").algo.name == algo
+        chosen = (
+            f"algo={algo}",
+            *{"td3": ["env=Reacher"], "bc": ["env=Log", "env.path=a"]}.get(algo, ["env=Fork"]),
+        )
+        assert job(*chosen).algo.name == algo
         if algo in PAPER_RECIPES:
-            assert (
-                job(f"algo={algo}", f"env={env}", "recipe=paper").algo
-                != job(f"algo={algo}", f"env={env}").algo
-            )
+            assert job(*chosen, "recipe=paper").algo != job(*chosen).algo
         else:
             with pytest.raises(deeprl.UserError, match="recipe=paper changes nothing"):
-                job(f"algo={algo}", f"env={env}", "recipe=paper")
+                job(*chosen, "recipe=paper")
     assert all(job(f"experiment={name}").steps for name in compose.choices("experiment"))
     assert job("recipe=paper").env.id == "Reacher-v4"
     assert job("algo=gem", "env=Baird", "env.features=one_hot", "env.solid=0.3").algo.lr == 0.05

@@ -54,7 +54,7 @@ def test_one_mapping_serves_actions_and_densities():
     ("observation", "action", "message"),
     [
         (spaces.Discrete(2), spaces.Box(-np.inf, np.inf, (1,)), "give it finite bounds"),
-        (spaces.Discrete(2), spaces.MultiDiscrete([2, 2]), "not supported"),
+        (spaces.Discrete(2), spaces.Text(5), "not supported"),
         (spaces.Dict(a=spaces.Text(5)), spaces.Discrete(2), "not supported"),
     ],
 )

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces, wrappers
-from helpers import Echo, csv_of, last
+from helpers import Echo, csv_of, last, replay_of
 
 import deeprl
-from deeprl.nn.layout import Layout
 
 SHORT = {"steps": 300, "env__max_episode_steps": 10, "algo__critic__hidden": [8], "algo__actor__hidden": [8]}
 ZEROS = np.zeros(2, np.float32)
@@ -158,20 +157,16 @@ def unseeded(honest_steps):
 
 @pytest.mark.parametrize(("behavior", "honest_steps"), [("uniform", 0), ("online", 0), ("online", 15)])
 def test_a_resumed_run_keeps_what_really_happened(train, behavior, honest_steps):
-    make, layout = unseeded(honest_steps), Layout(1, 1)
-    results = train("offpac", make, behavior=behavior, **SHORT | {"steps": 3000, "log__points": 1})
+    make, short = unseeded(honest_steps), SHORT | {"steps": 3000, "log__points": 1, "algo__envs": 10}
+    results = train("offpac", make, behavior=behavior, **short)
     make.total = 0
-
-    def replay():
-        return np.fromfile(results.directory / "replay" / "run_0.float32", "<f4").reshape(-1, layout.width)
-
     deeprl.run(resume=results.directory, env=make, steps=3100)
     assert make.total < 1000
-    before = replay()
+    before = replay_of(results)
     assert any("does not repeat" in note for note in results["notes"]) == (not honest_steps)
     deeprl.run(resume=results.directory, env=make, steps=3300)
-    rows = layout.fields(replay())
-    assert np.array_equal(replay()[:3090], before[:3090])
+    rows = replay_of(results)
+    assert all(np.array_equal(rows[name][:3080], before[name][:3080]) for name in rows)
     assert np.array_equal(rows["obs"][10:], rows["next_obs"][:-10] * (1 - rows["last"][:-10]))
     assert np.array_equal(rows["first"][10:], rows["last"][:-10])
 

@@ -6,11 +6,10 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, checkpoint, csv_of
+from helpers import ROOT, checkpoint, csv_of, replay_of
 
 import deeprl
 from deeprl.evaluation import scoring
-from deeprl.nn.layout import Layout
 from deeprl.report import curves
 from deeprl.runs import storage
 from deeprl.runs.directory import read_job
@@ -81,8 +80,7 @@ def test_an_online_run_gets_its_own_data_back(copied):
     directory = copied("ace")
     old = storage.load(directory / storage.CHECKPOINT)[0]
     deeprl.run(resume=directory)
-    layout = Layout(4, 1)
-    rows = layout.fields(np.fromfile(directory / "replay" / "run_0.float32", "<f4").reshape(-1, layout.width))
+    rows = replay_of(directory)
     assert np.array_equal(rows["action"][:200, 0], old["data/record"][0, :200, 0])
     assert rows["obs"][:100].mean(0) == pytest.approx(old["policy/mean"][0, 0], abs=1e-6)  # of its warm-up
 

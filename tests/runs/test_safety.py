@@ -4,6 +4,7 @@ import ntpath
 import os
 import shutil
 import sys
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -24,7 +25,7 @@ def contents(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("lost", [("*point.safetensors", "previous.*"), ("replay/*",), ("metrics.csv",)])
+@pytest.mark.parametrize("lost", [("*point.safetensors", "previous.*"), ("replay/*/*",), ("metrics.csv",)])
 def test_resuming_without_a_runs_files_is_refused(train, lost):
     directory = train("offpac", "CartPole-v1", **SHORT).directory
     for path in (path for pattern in lost for path in directory.glob(pattern)):
@@ -121,7 +122,7 @@ def test_ones_own_runs_are_trusted_and_others_once_the_user_says_so(train, tmp_p
 
 def test_the_host_and_the_gpu_have_a_budget_each(tmp_path, monkeypatch):
     thirty = job("env=Reacher", "runs=30", "workers=32")
-    plan = neural_plan.neural_plan(job("env=Reacher", "device=cpu"), tmp_path, None)
+    plan = neural_plan.neural_plan(job("env=Reacher", "device=cpu"), tmp_path, None, ExitStack())
     plan.device = "cuda"
     monkeypatch.setattr(estimates, "free_memory", lambda processes: 100e9)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (7.5e9, 8e9))

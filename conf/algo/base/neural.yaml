@@ -19,6 +19,7 @@ algo:
   fresh_batch: false
   replay_size: null  # how many of the latest transitions are sampled; null is all
   recency: false
+  focus: null  # the share of a log to learn from, best episodes first; null looks for a better logger in it
   standardize: true
   scale_by_return: false
   capture: null  # record one update and replay it; null does so unless a class is your own
@@ -46,7 +47,7 @@ algo:
     entropy: 0.02
     entropy_lr: 0.0
     target_entropy: -0.5
-    target_share: 0.3
+    target_share: 0.1
     saturation: 0.0005
     trust: 1.0
   critic:
