@@ -20,7 +20,7 @@ device: auto
 workers: null
 
 env:
-  discount: null  # null is 1 - 3 / (the time limit), between 0.9 and 0.99; tabular learners take 0.99
+  discount: null  # null is 1 - 3 / (the time limit), from 0.9 to what algo.longest_horizon allows; tabular learners take 0.99
 
 behavior:  # the noise around an online policy
   std: 0.3

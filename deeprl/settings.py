@@ -153,6 +153,7 @@ class Neural(Algo, kw_only=True):
     focus: Annotated[float, Meta(gt=0, le=1)] | None = 1.0
     standardize: bool
     scale_by_return: bool = False
+    longest_horizon: Annotated[int, Meta(ge=10)] = 100
     actor: Actor
     critic: Critic
     capture: bool | None = None

@@ -43,8 +43,8 @@ def spread(values: np.ndarray) -> str:
     return f"{values.mean():.4g} ± {values.std(ddof=len(values) > 1):.2g}"
 
 
-def interval(values: np.ndarray) -> str:
-    return "{:.4g} [{:.4g}, {:.4g}]".format(*curves.bootstrap(values))
+def interval(values: np.ndarray, digits: int = 4) -> str:
+    return "{} [{}, {}]".format(*(f"{x:.{digits}g}" for x in curves.bootstrap(values)))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

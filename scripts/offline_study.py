@@ -28,7 +28,7 @@ from deeprl.nn.distributions import Normal
 from deeprl.text import with_interval
 
 NOISE = {
-    "Reacher": {"trained": 0.1, "rule": 0.05},
+    "Reacher": {"trained": 0.1, "rule": 0.05, "damping": 0.2},
     "InvertedPendulum": {"trained": 0.1, "rule": 0.1},
     "Pendulum": {"trained": 0.2, "rule": 0.05},
 }
@@ -103,10 +103,19 @@ def uniform(out: Path) -> str:
 
 
 def controller(out: Path, env: str, kind: str) -> Callable[[np.ndarray], np.ndarray]:
+    if kind == "damping":
+        return lambda obs: (-0.02 * obs[..., 6:8]).clip(-1, 1)
     if kind == "rule":
         return lambda obs: RULES[env](obs).clip(-1, 1).astype(np.float32)
     return (
-        finished(out / f"{env}_teacher", env=env, seed=500, log__points=1, log__final_episodes=1)
+        finished(
+            out / f"{env}_teacher",
+            env=env,
+            steps=20_000 if env != "Reacher" else 50_000,
+            seed=500,
+            log__points=1,
+            log__final_episodes=1,
+        )
         .agent()
         .policy.greedy
     )

@@ -4,9 +4,21 @@ import argparse
 import importlib
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+
+def mean_return(env: Any, policy: Callable[[np.ndarray], Any], episodes: int) -> float:
+    """On the episodes of our final scores."""
+    total = 0.0
+    for episode in range(episodes):
+        obs, over = env.reset(seed=1_000_000 + episode)[0], False
+        while not over:
+            obs, reward, *ends, _ = env.step(policy(obs))
+            total, over = total + float(reward), any(ends)
+    return round(total / episodes, 2)
 
 
 def learn(args: argparse.Namespace) -> dict[str, Any]:
@@ -33,13 +45,8 @@ def learn(args: argparse.Namespace) -> dict[str, Any]:
     for _ in range(args.points):
         model.learn(args.steps // args.points, reset_num_timesteps=False)
         seconds += time.perf_counter() - began
-        total = 0.0
-        for episode in range(args.episodes):
-            obs, over = env.reset(seed=1_000_000 + episode)[0], False
-            while not over:
-                obs, reward, *ends, _ = env.step(model.predict(obs, deterministic=True)[0])
-                total, over = total + float(reward), any(ends)
-        curve.append([round(seconds, 1), round(total / args.episodes, 2)])
+        score = mean_return(env, lambda obs: model.predict(obs, deterministic=True)[0], args.episodes)
+        curve.append([round(seconds, 1), score])
         if curve[-1][1] >= args.until:
             break
         began = time.perf_counter()
@@ -67,6 +74,51 @@ def saved(args: argparse.Namespace) -> dict[str, Any]:
     return seconds
 
 
+def online_sac(args: argparse.Namespace) -> dict[str, Any]:
+    """SBX's SAC with its defaults and 32 updates to a call, once it has compiled."""
+    import gymnasium as gym
+    from sbx import SAC
+
+    model = SAC("MlpPolicy", gym.make(args.env), train_freq=32, gradient_steps=32, seed=args.seed)
+    model.learn(640)
+    began = time.perf_counter()
+    model.learn(args.steps, reset_num_timesteps=False)
+    return {"seconds": time.perf_counter() - began}
+
+
+def offline(args: argparse.Namespace) -> dict[str, Any]:
+    """d3rlpy's IQL or TD3+BC, set up as in its D4RL scripts. Scoring is kept out of the times."""
+    began = time.perf_counter()
+    import d3rlpy
+    import gymnasium as gym
+    import polars as pl
+    import torch
+    from d3rlpy import algos, preprocessing
+
+    torch.set_num_threads(1)
+    d3rlpy.seed(args.seed)
+    log = pl.read_parquet(args.log)
+    arrays = [log.select(f"^{name}_.*$").to_numpy() for name in ("obs", "action")]
+    data = d3rlpy.dataset.MDPDataset(
+        *arrays, *(log[x].to_numpy() for x in ("reward", "terminated", "truncated"))
+    )
+    scaler = preprocessing.StandardObservationScaler()
+    if args.peer == "iql":
+        rewards = preprocessing.ReturnBasedRewardScaler(multiplier=1000.0)
+        config = algos.IQLConfig(observation_scaler=scaler, reward_scaler=rewards)
+    else:
+        config = algos.TD3PlusBCConfig(observation_scaler=scaler)
+    model, env, curve, seconds = config.create(), gym.make(args.env), [], 0.0
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+    for _ in model.fitter(data, args.steps, args.steps // args.points, **quiet):
+        seconds += time.perf_counter() - began
+        curve.append(
+            [round(seconds, 1), mean_return(env, lambda obs: model.predict(obs[None])[0], args.episodes)]
+        )
+        began = time.perf_counter()
+    return {"seconds": seconds, "return": curve[-1][1], "curve": curve}
+
+
 def mdptoolbox(args: argparse.Namespace) -> dict[str, Any]:
     from mdptoolbox import example, mdp
 
@@ -84,11 +136,13 @@ def mdptoolbox(args: argparse.Namespace) -> dict[str, Any]:
 
 
 PEERS = {"sb3": learn, "sbx": learn, "saved": saved, "q_learning": mdptoolbox, "policy_iteration": mdptoolbox}
+PEERS |= {"sac": online_sac, "iql": offline, "td3bc": offline}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=PEERS)
     parser.add_argument("--env", default="Reacher-v5")
+    parser.add_argument("--log", help="a Parquet file, for iql and td3bc")
     parser.add_argument("--steps", type=int, default=50_000, help="or states, for policy_iteration")
     parser.add_argument("--discount", type=float, default=0.94)
     parser.add_argument("--lr", type=float, default=1e-3)

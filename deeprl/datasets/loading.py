@@ -74,7 +74,7 @@ def prepared_log(job: Job, task: Task | None) -> PreparedLog:
     if job.init and Path(job.init, storage.POLICY).is_file():  # it may have gone since this run began
         _check_categories(job.init, log.encoding)
     if job.env.discount is None:
-        job.env.discount = building.default_discount(log.time_limit)
+        job.env.discount = building.default_discount(log.time_limit, job.algo.longest_horizon)
     trained = ~log.held_out(holdout)
     files = {provenance.FILE: provenance.Record.of(log, trained).to_bytes()}
     data = transitions(log, trained, job.algo.actor.trust is not None, job.algo.focus, job.env.discount)

@@ -42,9 +42,9 @@ def finite(env: settings.Env) -> Any:
     return made
 
 
-def default_discount(time_limit: int | None) -> float:
-    """A horizon of a third of an episode, between 10 and 100 steps."""
-    return 0.99 if time_limit is None else min(0.99, max(0.9, 1 - 3 / time_limit))
+def default_discount(time_limit: int | None, longest: int = 100) -> float:
+    """A horizon of a third of an episode, between 10 steps and the `longest`; with no time limit, 100."""
+    return 0.99 if time_limit is None else min(1 - 1 / longest, max(0.9, 1 - 3 / time_limit))
 
 
 def interest(env: settings.Env) -> Callable[[Any], Any] | None:

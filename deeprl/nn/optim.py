@@ -16,8 +16,6 @@ from deeprl.settings import Network, Schedule
 MOMENTUM, SQUARE_DECAY, EPSILON = 0.9, 0.99, 1e-8
 # Each is the odd quintic closest to 1 on the range that the one before leaves, starting from [0.005, 1].
 QUINTICS = ((8.2186, -23.7201, 17.2186), (3.8833, -2.8411, 0.5331), (3.1668, -2.3316, 0.4773))
-if __import__("os").environ.get("NS"):
-    QUINTICS = ((3.4445, -4.775, 2.0315),) * 5
 
 
 def step_size(settings: Schedule, update: int, updates: int) -> np.ndarray:

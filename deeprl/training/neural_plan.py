@@ -154,8 +154,8 @@ def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float, row
         steps = algo.warmup + int(updates * algo.steps_per_update)
         job.steps = steps if rows else max(100_000 * min(codec.action_columns, 3), 2 * algo.warmup)
         fit_length(job)
-    if algo.critic.n_step is None:  # a thirtieth of the horizon
-        algo.critic.n_step = max(1, round(1 / max(30 * (1 - discount), 0.3)))
+    if algo.critic.n_step is None:  # a thirtieth of the horizon, and at most 3
+        algo.critic.n_step = max(1, round(1 / max(30 * (1 - discount), 1 / 3)))
     algo.critic.n_step = min(
         algo.critic.n_step, max(1, min(algo.warmup, algo.replay_size or algo.warmup) // algo.envs)
     )
@@ -241,6 +241,8 @@ def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack)
         codec = (log := prepared_log(job, task)).codec
     else:
         task = envs.task(job.env)
+        if job.env.kind == "gym" and job.env.discount is None:
+            task.discount = envs.default_discount(task.time_limit, job.algo.longest_horizon)
         codec, scored = task.codec, envs.evaluation_task(job.env, task)
         job.env.discount = job.env.discount if job.env.kind == "mdp" else task.discount
     discount = task.discount if task is not None and log is None else float(job.env.discount or 0)

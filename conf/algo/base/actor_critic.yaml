@@ -12,4 +12,4 @@ algo:
     discount: ${if_finite:null,0.9}  # at most env.discount
     width: 0.3  # in the ratio, the policy's deviation is at least this
     normalize: true
-    min_ess: ${case:${behavior.name},{fixed:0.1,online:0.7}}
+    min_ess: ${if_finite:0.0,${case:${behavior.name},{fixed:0.1,online:0.7}}}

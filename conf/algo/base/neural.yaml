@@ -22,6 +22,7 @@ algo:
   focus: null  # the share of a log to learn from, best episodes first; null looks for a better logger in it
   standardize: true
   scale_by_return: false
+  longest_horizon: 100  # the most that 1 / (1 - discount) is, unless env.discount is given
   capture: null  # record one update and replay it; null does so unless a class is your own
   actor:
     encoder: null  # null is algo.encoder

@@ -16,6 +16,7 @@ algo:
   replayed_batches: 2  # critic steps for each actor step
   recency: true
   scale_by_return: true
+  longest_horizon: 200
   actor:
     hidden: [128, 128]
     layer_norm: true
@@ -32,7 +33,7 @@ algo:
     lr: 0.003
     hold: 0.3
     bins: 51
-    n_step: null  # 3 at a discount of 0.99, and fewer where the horizon is shorter
+    n_step: null  # a thirtieth of the horizon, and at most 3
     twin: true
     pessimism: 0.5
     quadratic: false
