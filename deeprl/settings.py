@@ -144,7 +144,7 @@ class Neural(Algo, kw_only=True):
     encoder: Code = "auto"
     envs: Count
     warmup: Count
-    steps_per_update: Positive
+    steps_per_update: Positive = 0.0  # 0 until the number of steps decides it
     batch_size: Count
     replayed_batches: Count
     fresh_batch: bool

@@ -109,9 +109,20 @@ def equal_settings() -> Iterator[Row]:
         ):
             found, memory = peer(f"{line} {theirs}")
             yield f"{width}-{width}, {name}", found["seconds"], memory, ""
-        ours = "train algo=td3 recipe=paper env=Pendulum steps=10000 algo.batch_size=256 algo.warmup=100"
+        ours = "train algo=td3 recipe=paper env=Pendulum behavior=uniform steps=10000 algo.batch_size=256 algo.warmup=100"
         sizes = " ".join(f"algo.{part}.hidden=[{width},{width}]" for part in ("actor", "critic"))
         yield row(f"{ours} {sizes} {UNSCORED}", shown=f"{width}-{width}, ours", pinned=True)
+
+
+def online() -> Iterator[Row]:
+    """300,000 steps of Walker2d on one core. SBX's time is extended from 10,000."""
+    found, memory = peer("sac --env Walker2d-v5 --steps 10000")
+    yield "SBX SAC, 32 updates to a call", 30 * found["seconds"], memory, ""
+    yield row(
+        "train env=Walker2d steps=300000 log.points=1 log.episodes=1 log.final_episodes=10",
+        score,
+        pinned=True,
+    )
 
 
 def learning_alone(what: str, advance: Callable[[int, int], None], runs: int, steps: int) -> Row:
@@ -152,8 +163,8 @@ def streaming() -> Iterator[Row]:
 
 def every_algo() -> Iterator[Row]:
     """By command, and through a second call of `deeprl.run`."""
-    for algo in compose.choices("algo"):
-        env = {"td3": "Pendulum", "deep_bounded_ac": "CartPole"}.get(algo, "Random")
+    for algo in sorted({*compose.choices("algo")} - {"bc"}):
+        env = {"td3": "Reacher", "deep_bounded_ac": "CartPole"}.get(algo, "Random")
         neural = hasattr(job(f"algo={algo} env={env}").algo, "agent")
         steps = 20_000 if neural else 2_000_000
         call = f"deeprl.run({algo!r}, {env!r}, log__progress=False, steps={{}})"
@@ -175,9 +186,9 @@ def scaling() -> Iterator[Row]:
         "network=linear": 5e3,
         "algo.actor.hidden=[256,256] algo.critic.hidden=[256,256]": 5e3,
         "algo.actor.hidden=[256,256] algo.critic.hidden=[256,256] runs=30": 1.5e5,
-        "env=CartPole runs=30": 1.5e5,
-        "env=Walker2d runs=30": 1.5e5,
-        "env=Walker2d runs=30 env.fast=false": 1.5e5,
+        "env=CartPole behavior=uniform runs=30": 1.5e5,
+        "env=Walker2d behavior=uniform runs=30": 1.5e5,
+        "env=Walker2d behavior=uniform runs=30 env.fast=false": 1.5e5,
     }.items():
         yield row(f"{short} {change}", yardsticks(steps), estimate, shown=f"`{change}`")
 
@@ -205,7 +216,11 @@ def mdp_files() -> Iterator[Row]:
     for states in (2, 10_000, 100_000):
         write_random_mdp(path := f"random{states}.csv", states)
         yield row(f"solve {path} --discount 0.99")
-        yield row(f"train algo=bounded_ac env=File env.path={path} env.discount=0.99", toolbox(2e6), estimate)
+        yield row(
+            f"train algo=bounded_ac env=File env.path={path} env.discount=0.99 steps=2000000",
+            toolbox(2e6),
+            estimate,
+        )
     yield row(f"solve {path} --discount 0.99 --method value")
     for states in (2000, 5000, 100_000):
         write_forest(path := f"forest{states}.csv", states)
@@ -265,7 +280,7 @@ def gpu() -> Iterator[Row]:
     yield learning_peer("Stable-Baselines3 TD3 on the same card", "sb3 --device cuda")
 
 
-LEARNERS = (headline, against_sb3, to_a_score, equal_settings, streaming, every_algo, scaling)
+LEARNERS = (headline, against_sb3, to_a_score, equal_settings, online, streaming, every_algo, scaling)
 SUITES = {suite.__name__: suite for suite in (*LEARNERS, mdp_files, tools, logs, gpu)}
 SBX = ["--lr 3e-3", "--lr 3e-3 --every 4 --tau 0.05"]
 

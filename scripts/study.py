@@ -13,47 +13,6 @@ from deeprl.finite import problems
 TUNING_SEED = 1000  # reported seeds start at 0
 FINAL_ONLY = {"log__points": 1, "log__episodes": 1}
 
-TASKS: dict[str, dict[str, Any]] = {
-    "Reacher": {"runs": 10},
-    "Reacher, online": {"env": "Reacher", "behavior": "online"},
-    "Reacher, td3": {"env": "Reacher", "algo": "td3"},
-    "InvertedPendulum": {"runs": 10, "log__final_episodes": 20},
-    "CartPole": {"log__final_episodes": 20},
-    "CartPole, deep_bounded_ac": {
-        "env": "CartPole",
-        "algo": "deep_bounded_ac",
-        "runs": 10,
-        "log__final_episodes": 20,
-    },
-    "Pendulum": {},
-    "Acrobot, untuned": {"env": "Gym", "env__id": "Acrobot-v1", "log__final_episodes": 20},
-    "Pusher": {},
-    "HalfCheetah": {"runs": 3, "log__final_episodes": 20},
-    "Hopper": {"log__final_episodes": 20},
-    "Walker2d": {"runs": 4, "log__final_episodes": 20},
-    "Swimmer": {"runs": 1, "log__final_episodes": 10},
-}
-
-
-def tasks(out: Path, only: list[str]) -> str:
-    rows = []
-    for name in only or TASKS:
-        results = finished(out / name, **{"env": name, "runs": 5} | FINAL_ONLY | TASKS[name])
-        returns, (reference,) = scores(results), results["references"].values()
-        objective = spread(scores(results, "final/objective"))
-        rows.append(
-            [
-                name,
-                f"{results['steps']:,}",
-                len(returns),
-                spread(returns),
-                f"{returns.min():.4g}",
-                objective,
-                f"{reference['final/return']:.4g}",
-            ]
-        )
-    return table(["task", "steps", "seeds", "return", "worst seed", "objective", "random return"], rows)
-
 
 def breakout(out: Path, only: list[str]) -> str:
     """MinAtar's Breakout, from the `bench` extra, with the default encoder and without one."""
@@ -227,13 +186,13 @@ def ablation(out: Path, only: list[str]) -> str:
 
 
 STUDIES: dict[str, Callable[[Path, list[str]], str]] = {
-    study.__name__: study for study in (tasks, breakout, forks, devices, prediction, tabular, ablation)
+    study.__name__: study for study in (breakout, forks, devices, prediction, tabular, ablation)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("only", nargs="*", help="rows of `tasks`, `breakout` or `ablation` (default: all)")
+    parser.add_argument("only", nargs="*", help="rows of `breakout` or `ablation` (default: all)")
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
     print(STUDIES[args.study](args.out / args.study, args.only))

@@ -3,12 +3,14 @@ import os
 import tempfile
 
 import pytest
+import torch
 from hypothesis import settings
 
 import deeprl
 
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+torch.set_num_threads(1)  # two workers share the cores
 DATA_HOME = tempfile.TemporaryDirectory()  # the record of trusted code is not the user's own
 os.environ["XDG_DATA_HOME"] = DATA_HOME.name
 

@@ -8,6 +8,7 @@ behavior:
 algo:
   name: deep_bounded_ac
   agent: deeprl.agents.bounded:BoundedActorCritic
+  steps_per_update: 16
   actor:
     stochastic: false
     lr: 0.001

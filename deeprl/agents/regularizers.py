@@ -40,7 +40,7 @@ class Bonus(nn.Module):
             choices = math.log(pi.logits.shape[-1]) if pi.mask is None else pi.mask.sum(-1, True).log()
             target = target * choices
         shortfall = (weight * (target - entropy / self.columns)).mean(1, keepdim=True)
-        self.temperature.mul_((self.rate * shortfall.clamp(-1, 1)).exp()).clamp_(1e-8, 100)
+        self.temperature.mul_((self.rate * shortfall.clamp(-1, 1)).exp()).clamp_(1e-6, 100)
 
     def objective(self, gain: Tensor, weight: Tensor, pi: Distribution) -> Tensor:
         """weight · gain, with the bonus. Call it once an update.

@@ -31,7 +31,7 @@ class WeightingSettings(settings.Base):
 
 
 class EmphasisSettings(settings.Estimator, kw_only=True):
-    link: Literal["floor", "softplus", "linear"]
+    link: Literal["floor", "start", "softplus", "linear"]
     every_batch: bool
 
 
@@ -127,7 +127,8 @@ class Emphasis(Interest):
     """COF-PAC: the learned m(S).
 
     The `floor` link is m = i + scale · softplus(f), since the emphasis is never below the interest.
-    It learns from the relative error δ̄ / m(S'), so that states of small emphasis are fitted too.
+    The `start` link is for interest in first steps alone: m is i there, and exp(f) at any later step.
+    Both learn from the relative error δ̄ / m(S'), so that states of small emphasis are fitted too.
     """
 
     def __init__(self, config: Any, spec: Spec, actor: Callable[[Tensor], Distribution]) -> None:
@@ -144,6 +145,8 @@ class Emphasis(Interest):
         f, h = out.split(1, -1) if self.estimator.corrects else (out, None)
         if self.link == "floor":
             return torch.add(interest, F.softplus(f), alpha=self.scale), h
+        if self.link == "start":
+            return torch.lerp(f.clamp(max=MAX_LOG_RHO).exp(), interest, interest.sign()), h
         return F.softplus(f) if self.link == "softplus" else f, h
 
     def forward(self, obs: Tensor, interest: Tensor) -> Tensor:
@@ -159,7 +162,7 @@ class Emphasis(Interest):
                 rho = rho * (m.sum(1, keepdim=True) / (m * rho).sum(1, keepdim=True).clamp(min=1e-30))
             discount = self.discount * (1 - batch.last)
             error = rules.emphasis_error(following.interest, discount, rho, m, next_m)
-            if self.link == "floor":
+            if self.link in ("floor", "start"):
                 error = error / (next_m + 1e-3 * next_m.mean(1, keepdim=True) + 1e-30)
             if self.skips_restarts:
                 error = error * (1 - batch.last)

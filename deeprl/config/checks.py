@@ -13,6 +13,7 @@ from deeprl.errors import UserError
 from deeprl.settings import Job
 
 LINEAR_PARTS = {"linear": ("actor", "critic", "emphasis"), "linear_critics": ("critic", "emphasis")}
+MOST_UPDATES = 5000  # by default, since more would fit a fixed behaviour's data no better
 
 
 def _suits(algo: Any, kind: str, action_type: str | None) -> bool:
@@ -41,6 +42,7 @@ def fit_length(job: Job, keep_warmup: bool = True) -> None:
     job.log.every = job.log.every or max(1, job.steps // job.log.points)
     if not isinstance(algo := job.algo, settings.Neural):
         return
+    algo.steps_per_update = algo.steps_per_update or max(16, job.steps // MOST_UPDATES)
     if not keep_warmup or algo.warmup + algo.steps_per_update > job.steps:
         algo.warmup = min(algo.warmup, max(job.steps // 2 // algo.envs, 1) * algo.envs)
     if algo.warmup + algo.steps_per_update > job.steps:
@@ -120,6 +122,12 @@ def _check_neural(job: Job, algo: settings.Neural, given: Collection[str]) -> No
         setattr(value_at(job, owner), name, off)
     if job.env.from_start and hasattr(algo, "weighting") and "algo.weighting.discount" not in given:
         algo.weighting.discount = None  # or the actor would heed only the first few steps
+    emphasis = getattr(algo, "emphasis", None)
+    if job.env.from_start and not job.env.is_problem:
+        if emphasis and emphasis.link == "floor" and "algo.emphasis.link" not in given:
+            emphasis.link = "start"
+    elif emphasis and emphasis.link == "start":
+        raise UserError("algo.emphasis.link=start needs env.interest=start, on a task, an MDP file or a log")
     job.grid = tuple(key for key in job.grid if isinstance(value_at(job, key), list))
     if 0 < algo.critic.bins < 11:
         raise UserError("algo.critic.bins must be at least 11, or 0 for a squared loss")

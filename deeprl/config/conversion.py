@@ -130,6 +130,7 @@ def with_options(env: Plain) -> Plain:
 
 def to_job(data: Plain, objects: Objects) -> Job:
     data = {key: value for key, value in updated(data, objects).items() if (key, value) != ("steps", None)}
+    data["algo"] = {key: x for key, x in data["algo"].items() if (key, x) != ("steps_per_update", None)}
     job = convert(data | {"env": with_options(data["env"]), "grid": (), "unstacked": ()}, Job)
     job.algo, grid = to_algo(data["algo"])
     job.grid, job.unstacked = tuple(grid), tuple(key for key, stacks in grid.items() if not stacks)

@@ -11,7 +11,7 @@ from deeprl.seeding import generator
 
 # (runs, envs, size) raw observations and (runs, envs, columns) noise to actions and log-probabilities.
 Behavior = Callable[[ndarray, ndarray], tuple[ndarray, ndarray]]
-LONGEST_HOLD = 50
+LONGEST_HOLDS = (50, 8)  # a car on a hill needs long pushes, and a pendulum short ones
 
 
 def noise(seeds: Sequence[int], purpose: str, block: int, steps: int, *shape: int) -> ndarray:
@@ -30,7 +30,8 @@ def uniform(task: Task) -> Behavior:
 
 
 def held_noise(seeds: Sequence[int], block: int, steps: int, envs: int, columns: int) -> ndarray:
-    """As `noise`, but each environment keeps a value for 1 to `LONGEST_HOLD` steps."""
+    """As `noise`, but each environment keeps a value for up to one of the `LONGEST_HOLDS`, which take turns."""
     values = noise(seeds, "held", block, steps, envs, columns)
-    ends = (noise(seeds, "holds", block, steps, envs, 1) * LONGEST_HOLD + 1).astype(int).cumsum(0)
+    longest = np.take(LONGEST_HOLDS, np.arange(envs) + block // 4, mode="wrap")[:, None]
+    ends = (noise(seeds, "holds", block, steps, envs, 1) * longest + 1).astype(int).cumsum(0)
     return np.take_along_axis(values, (ends[:, None] <= np.arange(steps)[:, None, None, None]).sum(0), 0)

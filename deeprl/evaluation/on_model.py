@@ -56,11 +56,11 @@ class ModelEvaluator(Evaluator):
         """The mean absolute error under the behaviour policy, as a share of the mean emphasis."""
         agent, errors = self.agent, []
         inflows = self._by_state(lambda obs: agent.emphasis(obs, torch.zeros_like(obs[..., :1])))[..., 0]
-        if agent.config.emphasis.link != "floor":
-            raise UserError("only this link keeps the interest apart")
+        if (link := agent.config.emphasis.link) not in ("floor", "start"):
+            raise UserError("only these links keep the interest apart")
         for pi, inflow in zip(self._by_state(lambda obs: agent.actor(obs).probs), inflows):
             d, own, w = flows(self.task, mu, pi, agent.get_submodule("emphasis_critic").discount)
-            errors.append(abs(own + d * inflow - w).sum() / w.sum())
+            errors.append(abs(own + (d - own * (link == "start")) * inflow - w).sum() / w.sum())
         return np.array(errors)
 
     def measure(self) -> Callable[[], Metrics]:

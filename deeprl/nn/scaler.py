@@ -95,7 +95,9 @@ class Scaler(nn.Module):
         """
         largest, ends = self.largest_return, terminated.amax((1, 2), keepdim=True)
         if self.discount < 1:
-            start = reward.mean((1, 2), keepdim=True) * (1 - ends)
+            # A plain cost for each step stays: it makes the states that have not been tried look best.
+            low, high = reward.amin((1, 2), keepdim=True), reward.amax((1, 2), keepdim=True)
+            start = reward.mean((1, 2), keepdim=True) * (1 - ends) * ((low < high) | (high > 0))
             self._shift(torch.where(largest > 0, self.reward_shift, start))
         dropped = self.value_shift * ends
         returns += dropped

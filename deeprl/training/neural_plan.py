@@ -137,6 +137,16 @@ def _check_actions(job: Job, codec: Codec) -> None:
         raise UserError(f"algo={job.algo.name} needs {needed} actions; {others} take {given} ones")
 
 
+def _default_steps(job: Job, codec: Codec, rows: int) -> int:
+    algo, size = job.algo, codec.action_columns
+    if rows:
+        updates = np.clip(rows * size // 40, FEWEST_UPDATES, MOST_UPDATES)
+        return algo.warmup + int(updates * (algo.steps_per_update or 16))
+    if job.behavior.name == "online":
+        return max(100_000 * min(size, 3), 2 * algo.warmup)
+    return max(50_000 if size < 3 else 1_000_000, 2 * algo.warmup)
+
+
 def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float, rows: int) -> None:
     """Fill in the settings that were left to the task's facts. `rows` are those of a log that count."""
     algo = job.algo
@@ -150,9 +160,7 @@ def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float, row
                 "setting its own job"
             )
     if not job.steps:
-        updates = np.clip(rows * codec.action_columns // 40, FEWEST_UPDATES, MOST_UPDATES)
-        steps = algo.warmup + int(updates * algo.steps_per_update)
-        job.steps = steps if rows else max(100_000 * min(codec.action_columns, 3), 2 * algo.warmup)
+        job.steps = _default_steps(job, codec, rows)
         fit_length(job)
     if algo.critic.n_step is None:  # a thirtieth of the horizon, and at most 3
         algo.critic.n_step = max(1, round(1 / max(30 * (1 - discount), 1 / 3)))

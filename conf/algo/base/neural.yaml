@@ -1,10 +1,11 @@
 # @package _global_
+# The one config for fixed behaviours; tuned/behavior has the one for learning online.
 # On a finite problem, the critic is smaller and smoother, and the actor waits until it has settled.
 defaults:
   - _self_
   - optional /tuned/neural: ${recipe}/${env}
 
-steps: ${if_finite:20000,50000}
+steps: ${if_finite:20000,null}  # null is 50,000, or a million with over two action dimensions
 log:
   points: 20
 
@@ -13,7 +14,7 @@ algo:
   encoder: auto  # a small convolutional one for images; or flatten; or your own, as module:Class
   envs: 10
   warmup: 2000
-  steps_per_update: 16
+  steps_per_update: null  # null is 16, or as many more as keep the updates to 5,000
   batch_size: 256
   replayed_batches: 1
   fresh_batch: false

@@ -1,0 +1,114 @@
+"""The results on Gymnasium's tasks in docs/benchmarks.md, as Markdown. Finished runs are kept and reused."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import finished, interval, scores, spread, table
+
+import deeprl
+
+SMALL = {  # the steps, and the return that counts as solved
+    "CartPole-v1": (50_000, 475),
+    "Acrobot-v1": (50_000, -90),
+    "Pendulum-v1": (50_000, -160),
+    "InvertedPendulum-v5": (50_000, 950),
+    "MountainCarContinuous-v0": (50_000, 90),
+    "Reacher-v5": (50_000, -4.2),
+    "MountainCar-v0": (150_000, -120),
+    "LunarLander-v3": (150_000, 230),
+    "LunarLanderContinuous-v3": (150_000, 230),
+    "BipedalWalker-v3": (300_000, 280),
+}
+SAC = {"HalfCheetah-v5": 11_321, "Hopper-v5": 2787, "Walker2d-v5": 4536, "Ant-v5": 5734, "Humanoid-v5": 4826}
+FIXED: dict[str, dict[str, Any]] = {
+    "Reacher": {"runs": 10},
+    "Reacher-td3": {"env": "Reacher", "algo": "td3"},
+    "Pendulum": {},
+    "HalfCheetah": {"steps": 1_000_000},
+}
+WITHOUT: dict[str, dict[str, Any]] = {
+    "emphasis": {"algo": "offpac"},
+    "Muon": {
+        f"algo__{part}__{key}": x
+        for part in ("actor", "critic")
+        for key, x in (("optimizer", "adam"), ("lr", 0.001))
+    },
+    "categorical-critic": {"algo__critic__bins": 0},
+    "n-step-targets": {"algo__critic__n_step": 1},
+    "scaling-by-return": {"algo__scale_by_return": False},
+    "recency": {"algo__recency": False},
+    "tuned-temperature": {"algo__actor__entropy_lr": 0, "algo__actor__entropy": 0.001},
+    "holding": {"behavior__hold": 0},
+}
+ABLATED = {"Walker2d-v5": 100_000, "MountainCarContinuous-v0": 50_000}
+
+
+def trained(args: argparse.Namespace, name: str, **given: Any) -> deeprl.Results:
+    episodes = 100 if "Reacher" in name or "Pendulum" in name.split("-") else 50
+    scoring = {"log__points": 1, "log__episodes": 1, "log__final_episodes": episodes}
+    return finished(args.out / f"{name}_{args.runs}", **{"runs": args.runs} | scoring | given)
+
+
+def ess(results: deeprl.Results) -> str:
+    return f"{scores(results, 'emphasis/ess').mean():.2f}"
+
+
+def small(args: argparse.Namespace) -> str:
+    """Scores are normalised so that a random policy has 0, and a solved task 1."""
+    rows, gaps = [], []
+    for env in args.only or SMALL:
+        steps, solved = SMALL[env]
+        found = [trained(args, f"{env}_{algo}", algo=algo, env=env, steps=steps) for algo in args.algos]
+        rows.append([env, f"{steps:,}", *(spread(scores(x)) for x in found), ess(found[0])])
+        random = found[0]["references"]["random policy"]["final/return"]
+        gaps += [*(scores(found[0]) - scores(found[-1])) / (solved - random)]
+    gap = f"\n\nThe first less the last, normalised: {interval(np.array(gaps), 2)}" * (len(args.algos) > 1)
+    return table(["task", "steps", *args.algos, "effective sample size"], rows) + gap
+
+
+def mujoco(args: argparse.Namespace) -> str:
+    rows, shares = [], []
+    for env in args.only or SAC:
+        results = trained(args, f"{env}_{args.steps}", env=env, steps=args.steps, log__final_episodes=10)
+        shares.append(scores(results).mean() / SAC[env])
+        rows.append([env, spread(scores(results)), f"{shares[-1]:.2f}", ess(results)])
+    return table(
+        ["task", "return", "SAC share", "effective sample size"],
+        [*rows, ["mean", "", f"{np.mean(shares):.2f}", ""]],
+    )
+
+
+def uniform(args: argparse.Namespace) -> str:
+    rows = []
+    for name in args.only or FIXED:
+        results = trained(args, f"uniform_{name}", **{"env": name, "behavior": "uniform"} | FIXED[name])
+        returns, objective = scores(results), spread(scores(results, "final/objective"))
+        rows.append(
+            [name, f"{results['steps']:,}", len(returns), spread(returns), f"{returns.min():.4g}", objective]
+        )
+    return table(["task", "steps", "seeds", "return", "worst seed", "objective"], rows)
+
+
+def ablation(args: argparse.Namespace) -> str:
+    rows = []
+    for name in args.only or ["nothing", *WITHOUT]:
+        given = WITHOUT.get(name, {})
+        found = (
+            trained(args, f"{env}_without_{name}", env=env, steps=n, **given) for env, n in ABLATED.items()
+        )
+        rows.append([name, *(spread(scores(results)) for results in found)])
+    return table(["without", *ABLATED], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=("small", "mujoco", "uniform", "ablation"))
+    parser.add_argument("only", nargs="*", help="rows of the study (default: all)")
+    parser.add_argument("--algos", nargs="*", default=["cofpac", "offpac"], help="for `small`")
+    parser.add_argument("--steps", type=int, default=300_000, help="for `mujoco`")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--out", type=Path, default=Path("results", "tasks"))
+    arguments = parser.parse_args()
+    print(globals()[arguments.study](arguments))
