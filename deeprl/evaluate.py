@@ -7,6 +7,7 @@ import re
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from deeprl.command import as_command
 from deeprl.errors import UserError
@@ -85,9 +86,10 @@ def _assess(args: argparse.Namespace) -> None:
 
     with plain_errors(args.overrides):
         parsed = OverridesParser.create().parse_overrides(args.overrides)
-    options = {kind: names.split(",") for kind in COLUMNS if (names := vars(args)[kind])}
+    options: dict[str, Any] = {kind: names.split(",") for kind in COLUMNS if (names := vars(args)[kind])}
     options |= {name: vars(args)[name] for name in ("run", "best", "stochastic", "discount")}
-    result = assess(args.policy, args.data, **options, **{o.key_or_group: o.value() for o in parsed})
+    options |= {override.key_or_group: override.value() for override in parsed}
+    result = assess(args.policy, args.data, **options)
     print(json.dumps(result) if args.json else result)
     folder = Path(args.policy) if args.policy and Path(args.policy).is_dir() else Path()
     with suppress(*[] if args.figure else [OSError]):  # a run directory may be read-only

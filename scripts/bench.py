@@ -119,7 +119,7 @@ def online() -> Iterator[Row]:
     found, memory = peer("sac --env Walker2d-v5 --steps 10000")
     yield "SBX SAC, 32 updates to a call", 30 * found["seconds"], memory, ""
     yield row(
-        "train env=Walker2d steps=300000 log.points=1 log.episodes=1 log.final_episodes=10",
+        "train env=Walker2d steps=300000",
         score,
         pinned=True,
     )

@@ -49,17 +49,13 @@ def sepsis(out: Path, seeds: range) -> str:
         agent = finished(out / f"sepsis_{seed}", env="Log", env__path=log, env__actions=25, seed=seed).agent()
         policy, known = np.zeros(716, int), agent.encoding.categories["obs"]
         policy[known] = agent.act(known)
-        rows.append(
-            [
-                seed,
-                f"{deeprl.solve(**arrays, discount=1, start=model['d_0'], policy=policy).given.objective:.4f}",
-            ]
-        )
+        answer = deeprl.solve(**arrays, discount=1, start=model["d_0"], policy=policy)
+        rows.append([seed, f"{answer.given.objective:.4f}"])
     return table(["seed", "exact survival"], rows)
 
 
 def open_bandit(out: Path, seeds: range) -> str:
-    """The uniformly random policy, from the log of Thompson sampling, beside the `obp` package's estimates."""
+    """The uniformly random policy, from the log of Thompson sampling, beside the estimates of `obp`."""
     from obp.ope import InverseProbabilityWeighting, SelfNormalizedInverseProbabilityWeighting
 
     rows = []

@@ -9,7 +9,11 @@ algo:
   name: deep_bounded_ac
   agent: deeprl.agents.bounded:BoundedActorCritic
   steps_per_update: 16
+  replayed_batches: 1
+  longest_horizon: 100
   actor:
+    activation: relu
+    weight_decay: 0.05
     stochastic: false
     lr: 0.001
     delay: 0.0
@@ -18,6 +22,7 @@ algo:
     hidden: [64, 64]
     activation: relu
     lr: 0.005
+    weight_decay: 0.05
     twin: false
     centering: 0.0
     target_rate: 1.0

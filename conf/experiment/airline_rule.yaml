@@ -13,8 +13,10 @@ env:
 algo:
   envs: 40
   steps_per_update: 40
+  replayed_batches: 1
   weighting:
     discount: null
+    min_ess: 0.3
   actor:
     columns: [fare, fare*time]
     hidden: []
@@ -29,4 +31,5 @@ algo:
     activation: silu
     layer_norm: false
     twin: false
+    lr: 0.003
     target_rate: 1.0

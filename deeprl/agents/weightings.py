@@ -75,13 +75,11 @@ class Interest(nn.Module):
         """(runs, batch, 1). It is called once an update, with no gradient."""
         return batch.interest
 
-    def bounded(self, weight: Tensor, batch: Batch) -> Tensor:
+    def bounded(self, weight: Tensor, interest: Tensor) -> Tensor:
         """`weight` with its mean, but tempered to `min_ess` of the interest's effective sample size."""
         if not self.config.min_ess:
             return weight
-        safe = tempered(
-            weight.clamp(min=1e-38).log(), self.config.min_ess * _effective_size(batch.interest.mT)
-        )
+        safe = tempered(weight.clamp(min=1e-38).log(), self.config.min_ess * _effective_size(interest.mT))
         safe = safe * (weight > 0)
         return safe * (weight.sum(1, keepdim=True) / safe.sum(1, keepdim=True).clamp(min=1e-30))
 
@@ -120,14 +118,14 @@ class FollowOn(Interest):
         if self.fresh:
             self.trace.copy_(trace)
             self.rho.copy_(rho)
-        return self.bounded(rules.ace_weight(batch.interest, trace, self.lam), batch)
+        return self.bounded(rules.ace_weight(batch.interest, trace, self.lam), batch.interest)
 
 
 class Emphasis(Interest):
     """COF-PAC: the learned m(S).
 
     The `floor` link is m = i + scale · softplus(f), since the emphasis is never below the interest.
-    The `start` link is for interest in first steps alone: m is i there, and exp(f) at any later step.
+    The `start` link is for interest in first steps alone: m is i there, and softplus(f) at any later step.
     Both learn from the relative error δ̄ / m(S'), so that states of small emphasis are fitted too.
     """
 
@@ -146,7 +144,7 @@ class Emphasis(Interest):
         if self.link == "floor":
             return torch.add(interest, F.softplus(f), alpha=self.scale), h
         if self.link == "start":
-            return torch.lerp(f.clamp(max=MAX_LOG_RHO).exp(), interest, interest.sign()), h
+            return torch.lerp(F.softplus(f), interest, interest.sign()), h
         return F.softplus(f) if self.link == "softplus" else f, h
 
     def forward(self, obs: Tensor, interest: Tensor) -> Tensor:
@@ -170,4 +168,7 @@ class Emphasis(Interest):
 
     def weight(self, batch: Batch, rho: Tensor) -> Tensor:
         m = self(batch.obs, batch.interest)
-        return m if self.link == "linear" else self.bounded(m, batch)
+        spread = (
+            torch.ones_like(m) if self.link == "start" else batch.interest
+        )  # the start's flows everywhere
+        return m if self.link == "linear" else self.bounded(m, spread)

@@ -39,7 +39,8 @@ def _case(key: Any, cases: Mapping[Any, Any]) -> Any:
 
 def _if_finite(finite: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     """`${if_finite:A,B}`: A on a finite off-policy problem, and B on any other task."""
-    return finite if _root_.env.kind.endswith("problem") else otherwise
+    chosen = finite if _root_.env.kind.endswith("problem") else otherwise
+    return OmegaConf.create(chosen) if isinstance(chosen, list) else chosen
 
 
 OmegaConf.register_new_resolver("case", _case, replace=True)

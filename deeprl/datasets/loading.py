@@ -85,7 +85,7 @@ def prepared_log(job: Job, task: Task | None) -> PreparedLog:
         f"To compare with the logger: python -m deeprl.evaluate DIR --data {job.env.options['path']}",
         *[MODELLED] * (not log.has_propensities),
     ]
-    metadata = {
+    metadata: dict[str, Any] = {
         "inputs": [len(log.rows), log.fingerprint(len(log.rows))],
         "propensities": "logged" if log.has_propensities else "fitted",
     }

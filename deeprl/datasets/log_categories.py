@@ -44,7 +44,7 @@ def _text_and_ids(
     table: Table, found: dict[str, list[str]], declared: list[str] | None
 ) -> tuple[list[str], list[str]]:
     """The columns of the observation that are categories; and those of whole numbers that are not."""
-    chosen, amounts = [], []
+    chosen, amounts = list[str](), list[str]()
     for name in found["obs"]:
         if name in (declared or ()) or table.is_text(name):
             chosen.append(name)

@@ -30,7 +30,7 @@ def uniform(task: Task) -> Behavior:
 
 
 def held_noise(seeds: Sequence[int], block: int, steps: int, envs: int, columns: int) -> ndarray:
-    """As `noise`, but each environment keeps a value for up to one of the `LONGEST_HOLDS`, which take turns."""
+    """As `noise`, but each environment keeps a value for up to one of the `LONGEST_HOLDS`, in turn."""
     values = noise(seeds, "held", block, steps, envs, columns)
     longest = np.take(LONGEST_HOLDS, np.arange(envs) + block // 4, mode="wrap")[:, None]
     ends = (noise(seeds, "holds", block, steps, envs, 1) * longest + 1).astype(int).cumsum(0)

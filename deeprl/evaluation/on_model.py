@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -58,8 +59,9 @@ class ModelEvaluator(Evaluator):
         inflows = self._by_state(lambda obs: agent.emphasis(obs, torch.zeros_like(obs[..., :1])))[..., 0]
         if (link := agent.config.emphasis.link) not in ("floor", "start"):
             raise UserError("only these links keep the interest apart")
+        discount = cast(Any, agent).emphasis_critic.discount
         for pi, inflow in zip(self._by_state(lambda obs: agent.actor(obs).probs), inflows):
-            d, own, w = flows(self.task, mu, pi, agent.get_submodule("emphasis_critic").discount)
+            d, own, w = flows(self.task, mu, pi, discount)
             errors.append(abs(own + (d - own * (link == "start")) * inflow - w).sum() / w.sum())
         return np.array(errors)
 

@@ -19,7 +19,8 @@ SHOWN_TERMS, SHOWN_OUTPUTS, MOST_POINTS = 30, 6, 20_000
 def _meaning(agent: SavedAgent, outputs: list[str]) -> str:
     if not agent.codec.discrete:
         return "Each action is the middle of its range, plus half the range times the tanh of this sum"
-    first = (agent.encoding and agent.encoding.actions or [getattr(agent.codec, "start", 0)])[0]
+    labels = agent.encoding.actions if agent.encoding else None
+    first = labels[0] if labels else getattr(agent.codec, "start", 0)
     if len(outputs) == 1:
         return f"Choose {outputs[0]} where this sum is above 0, and otherwise {first}"
     return f"Choose the available action with the highest sum; that of {first} is 0"

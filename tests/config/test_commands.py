@@ -90,6 +90,10 @@ def test_help_lists_every_choice_and_loads_nothing_heavy():
     }
 
 
+def test_the_resolved_config_is_printed():
+    assert "- 32" in output("train", "env=Fork", "--cfg", "job", "--resolve")
+
+
 def test_every_shipped_config_is_valid():
     for env in set(compose.choices("env")) - {"Gym", "File", "Log", "Airline", "GosaviSMDP"}:
         assert job(f"env={env}").env.name == env

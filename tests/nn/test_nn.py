@@ -51,7 +51,7 @@ def test_muon_evens_out_singular_values():
     optimizer.views(grad)[first][0] = torch.diag(torch.logspace(-1.3, 0, 8))
     optimizer.step(grad)
     sizes = torch.linalg.svdvals(before - first)
-    assert sizes.max() / sizes.min() < 2.5  # from 20
+    assert sizes.max() / sizes.min() < 3.1  # from 20, to between 0.5 and 1.5
 
 
 def test_clipping_is_per_run_and_joint():

@@ -16,24 +16,24 @@ algo:
   warmup: 2000
   steps_per_update: null  # null is 16, or as many more as keep the updates to 5,000
   batch_size: 256
-  replayed_batches: 1
+  replayed_batches: ${if_finite:1,2}
   fresh_batch: false
   replay_size: null  # how many of the latest transitions are sampled; null is all
   recency: false
   focus: null  # the share of a log to learn from, best episodes first; null looks for a better logger in it
   standardize: true
   scale_by_return: false
-  longest_horizon: 100  # the most that 1 / (1 - discount) is, unless env.discount is given
+  longest_horizon: 50  # the most that 1 / (1 - discount) is, unless env.discount is given
   capture: null  # record one update and replay it; null does so unless a class is your own
   actor:
     encoder: null  # null is algo.encoder
     hidden: [64, 64]
-    activation: relu
+    activation: ${if_finite:relu,silu}
     layer_norm: false
     last_scale: 0.01
     optimizer: muon
-    weight_decay: 0.05
-    lr: ${if_finite:0.004,0.003}
+    weight_decay: ${if_finite:0.05,0.02}
+    lr: ${if_finite:0.004,0.002}
     schedule: linear
     delay: ${if_finite:0.3,0.0}
     hold: 0.4
@@ -54,12 +54,12 @@ algo:
     trust: 1.0
   critic:
     encoder: null
-    hidden: ${if_finite:[32,32],[96,96]}
-    activation: ${if_finite:silu,relu}
+    hidden: ${if_finite:[32,32],[128,128]}
+    activation: silu
     layer_norm: true
     last_scale: 0.1
     optimizer: muon
-    weight_decay: 0.05
+    weight_decay: ${if_finite:0.05,0.02}
     lr: ${if_finite:0.01,0.005}
     schedule: linear
     delay: 0.0
@@ -74,7 +74,7 @@ algo:
     n_step: 1
     twin: ${if_finite:false,true}
     pessimism: 1.0
-    quadratic: ${if_finite:false,true}
+    quadratic: false
     centering: 0.05
-    target_rate: 0.3
+    target_rate: ${if_finite:0.3,0.2}
     target_every: 1

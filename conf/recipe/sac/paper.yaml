@@ -14,9 +14,11 @@ algo:
   warmup: 1000
   steps_per_update: 1
   batch_size: 256
+  replayed_batches: 1
   standardize: false
   actor:
     hidden: [256, 256]
+    activation: relu
     layer_norm: false
     last_scale: 0.1
     optimizer: adam

@@ -19,6 +19,8 @@ algo:
   longest_horizon: 200
   actor:
     hidden: [128, 128]
+    activation: relu
+    weight_decay: 0.05
     layer_norm: true
     lr: 0.0015
     hold: 0.3
@@ -29,6 +31,8 @@ algo:
     saturation: 0.0
   critic:
     hidden: [128, 128]
+    activation: relu
+    weight_decay: 0.05
     layer_norm: true
     lr: 0.003
     hold: 0.3
