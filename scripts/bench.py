@@ -109,7 +109,8 @@ def equal_settings() -> Iterator[Row]:
         ):
             found, memory = peer(f"{line} {theirs}")
             yield f"{width}-{width}, {name}", found["seconds"], memory, ""
-        ours = "train algo=td3 recipe=paper env=Pendulum behavior=uniform steps=10000 algo.batch_size=256 algo.warmup=100"
+        ours = "train algo=td3 recipe=paper env=Pendulum behavior=uniform steps=10000"
+        ours += " algo.batch_size=256 algo.warmup=100"
         sizes = " ".join(f"algo.{part}.hidden=[{width},{width}]" for part in ("actor", "critic"))
         yield row(f"{ours} {sizes} {UNSCORED}", shown=f"{width}-{width}, ours", pinned=True)
 

@@ -1,5 +1,6 @@
 """The plan of a job whose learner is a PyTorch agent."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -140,7 +141,7 @@ def _check_actions(job: Job, codec: Codec) -> None:
 def _default_steps(job: Job, codec: Codec, rows: int) -> int:
     algo, size = job.algo, codec.action_columns
     if rows:
-        updates = np.clip(rows * size // 40, FEWEST_UPDATES, MOST_UPDATES)
+        updates = np.clip(rows * size // 120, FEWEST_UPDATES, MOST_UPDATES)
         return algo.warmup + int(updates * (algo.steps_per_update or 16))
     if job.behavior.name == "online":
         return max(100_000 * min(size, 3), 2 * algo.warmup)
@@ -259,7 +260,7 @@ def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack)
     for each in tasks:
         cleanup.callback(each.close)
     _check_actions(job, codec)
-    _follow_task(job, codec, task, discount, 0 if log is None else log.data.count)
+    _follow_task(job, codec, task, discount, 0 if log is None else math.ceil(log.data.count * log.data.focus))
     parts = Parts(job, directory, device, codec, task, scored, log, discount, encoding)
     on_device, per_run, per_core = memory.neural(job, codec, task)
     plan = Plan(
