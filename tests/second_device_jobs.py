@@ -15,6 +15,7 @@ from deeprl.agents.actor_critic import ActorCritic
 LOG = ROOT / "tests" / "fixtures" / "format1" / "log.csv"
 QUICK = {"steps": 200, "runs": 2, "workers": 2, "log__progress": False, "log__points": 2}
 QUICK |= {"log__episodes": 1, "log__final_episodes": 1, "algo__batch_size": 16}
+QUICK |= {"algo__critic__hidden": [16, 16]}
 BRIEF = {"env__max_episode_steps": 5}
 JOBS = {
     "cofpac": ("cofpac", "Reacher", BRIEF),
@@ -26,6 +27,8 @@ JOBS = {
     "offpac, log": ("offpac", "Log", {"env__path": LOG}),
     "td3": ("td3", "Pendulum", {"algo__critic__lr": [0.001, 0.003], **BRIEF}),
     "td3, paper": ("td3", "Pendulum", {"recipe": "paper", "algo__warmup": 180, **BRIEF}),
+    "sac": ("sac", "Pendulum", BRIEF),
+    "cofpac, rule": ("cofpac", None, {"experiment": "airline_rule", "env__seats": 3, "env__periods": 6}),
     "deep_bounded_ac": ("deep_bounded_ac", "CartPole", BRIEF),
 }
 FAULTS = {
@@ -42,7 +45,7 @@ def matches_the_cpu(name):
     found = []
     for device in ("auto", "cpu"):
         results = deeprl.run(algo, env, device=device, **QUICK | options)
-        for then, steps in (("cpu", 220), (device, 240)) if name in ("cofpac", "ace") else ():
+        for then, steps in (("cpu", 240), (device, 280)) if name in ("cofpac", "ace") else ():
             results = deeprl.run(resume=results.directory, device=then, steps=steps, **again)
         found.append(np.hstack([weights(results), weights(results, "critic")]))
     assert second_device.counts["replays"] > replays, "nothing was captured"

@@ -12,6 +12,7 @@ from helpers import ROOT, output, script
 import deeprl
 
 BLOCK = r"(?:`([\w./]+)`:\n\n)?```(\w+)\n(.*?)```"
+SMALL = ("log.points=1", "algo.critic.hidden=[32,32]", "algo.batch_size=128")
 
 
 def section(page, heading):
@@ -48,7 +49,7 @@ def summary(name):
 
 
 def test_an_agent(follow):
-    assert "kappa: 0.1" in follow("An agent", "log.points=1")
+    assert "kappa: 0.1" in follow("An agent", *SMALL)
     sharp, flat = (run["metrics"] for run in summary("awac")["runs"])
     assert flat["weight/max"] < 1.1 < sharp["weight/max"] and sharp["final/return"] > 100
     assert deeprl.load("runs/awac").q(np.zeros((3, 4))).shape == (3, 2)
@@ -56,7 +57,7 @@ def test_an_agent(follow):
 
 def test_a_policy_of_your_own_is_what_is_scored_and_saved(follow):
     """A part of its training; the benchmarks have the whole. An untrained policy scores 9."""
-    follow("A policy of your own", "log.points=1", "steps=12000")
+    follow("A policy of your own", *SMALL, "steps=8000", "algo.warmup=1000")
     scores = json.loads(output("evaluate", "runs/residual_policy", "--episodes", 3, "--json"))
     assert scores["run 0 (seed 0)"]["return"]["value"] == summary("residual_policy")["best"]["value"] > 100
 

@@ -26,10 +26,10 @@ class Replay:
     def __init__(self, layout: Layout, rows: Tensor, stride: int, scaler: Scaler | None = None) -> None:
         self.layout, self.rows, self.stride, self.scaler = layout, rows, stride, scaler
         self._base = torch.arange(len(rows), device=rows.device)[:, None] * rows.shape[1]
-        self._flat = rows.view(-1, layout.width)
+        self._flat, self._length = rows.view(-1, layout.width), self._base.new_full((1,), rows.shape[1])
 
     def _places(self, index: Tensor) -> Tensor:
-        return index % self.rows.shape[1] + self._base
+        return index % self._length + self._base
 
     def gather(self, index: Tensor) -> "Batch":
         rows = self._flat.index_select(0, self._places(index).view(-1))

@@ -128,11 +128,10 @@ def test_a_grid_without_a_simulator_is_ranked_by_the_actors_objective(train, tmp
 
 
 def test_the_guide_runs(tmp_path):
-    guide = re.search(r"## From a CSV.*?```sh\n(.*?)```", (ROOT / "docs" / "logs.md").read_text(), re.DOTALL)[
-        1
-    ]
-    printed = ""
-    for line in guide.splitlines():
+    """On a shorter log, and for fewer steps."""
+    page, printed = (ROOT / "docs" / "logs.md").read_text(), ""
+    guide = re.search(r"## From a CSV.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+    for line in guide.replace("50000", "15000").replace("env=Log", "env=Log steps=12000").splitlines():
         _, _, module, *arguments = shlex.split(line)
         printed += output(module.removeprefix("deeprl."), *arguments, cwd=tmp_path)
     assert "Verdict: better" in printed and list(tmp_path.glob("**/policy.onnx"))

@@ -22,7 +22,7 @@ def test_whole_jobs_match_the_cpu_and_faults_are_caught(tmp_path):
     done = subprocess.run(call, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     outcomes = json.loads(done.stdout.splitlines()[-1])
-    assert len(outcomes) == 13
+    assert len(outcomes) == 15
     assert not (failed := [f"{name}: {text}" for name, text in outcomes.items() if text != "passed"]), (
         "\n".join(failed)
     )
