@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import finished, scores, spread, table
+from common import finished, interval, scores, spread, table
 from matplotlib.figure import Figure
 
 import deeprl
@@ -184,12 +184,25 @@ def gosavi(r: Reproduction) -> None:
     r.section("Gosavi's Table 1 and Figures 2 and 3", figure, "gosavi.png", table(["", "V(1)", "V(2)"], rows))
 
 
+def airline_rule(r: Reproduction) -> None:
+    """Not from either paper: it joins the algorithm of one to the application of the other."""
+    names = {"cofpac": "COF-PAC", "ace": "ACE", "offpac": "Off-PAC"}
+    runs = {name: r.run(f"rule_{a}", "airline_rule", 8000, algo=a, runs=10) for a, name in names.items()}
+    figure, axes = panels(1, 1, 6)
+    bands = {name: curves.band(curve(results, "eval/objective")) for name, results in runs.items()}
+    figures.draw(axes[0, 0], bands, "revenue")
+    axes[0, 0].set(ylim=(25_000, 28_000))
+    revenues = table(list(runs), [[interval(scores(results), 5) for results in runs.values()]])
+    text = "The exact revenue of a logistic rule of fare and time, learned from random acceptances, over 10 seeds."
+    r.section("A simple rule for the airline", figure, "airline_rule.png", text, revenues)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="default: results/reproduction, or results/quick")
     parser.add_argument("--quick", action="store_true", help="two seeds and few steps, to check the pipeline")
     parser.add_argument(
-        "--papers-only", action="store_true", help="leave out the TD3 and default-recipe curves"
+        "--papers-only", action="store_true", help="leave out TD3, the default recipe and the airline"
     )
     args = parser.parse_args()
     out = args.out or Path("results", "quick" if args.quick else "reproduction")
@@ -199,6 +212,8 @@ def main() -> None:
     prediction(r)
     gosavi(r)
     reacher(r, not args.papers_only)
+    if not args.papers_only:
+        airline_rule(r)
     size = (
         "Two seeds and few steps: too little to test a claim."
         if args.quick

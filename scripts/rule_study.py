@@ -14,10 +14,12 @@ SEATS = {"algo__actor__columns": ["fare", "fare*time", "fare*seats"]}
 
 def problems(out: Path) -> dict[str, dict[str, Any]]:
     short = {"steps": 100_000}
+    inventory = operations.inventory(out) | short | {"algo__actor__columns": ["stock"]}
     return {
         "airline": {},
         "seats": SEATS,
-        "inventory": operations.inventory(out) | short | {"algo__actor__columns": ["stock"]},
+        "inventory": inventory,
+        "entropy": inventory | {"algo__actor__entropy": 0.02},
         "queue": operations.queue(out) | short | {"algo__actor__columns": ["job", "length"]},
     }
 
@@ -37,10 +39,10 @@ def tuned(out: Path, algo: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def compared(out: Path, name: str) -> list[Any]:
-    """The rule with seats takes the settings that were chosen without them."""
+    """A variant of a problem takes the settings that were chosen on the problem itself."""
     cells, settings = [], problems(out)
     for algo in ALGOS:
-        like = "airline" if name == "seats" else name
+        like = {"seats": "airline", "entropy": "inventory"}.get(name, name)
         chosen = tuned(out / like, algo, settings[like]) | settings[name]
         results = finished(out / name / algo, runs=10, **chosen)
         cells.append(f"{interval(scores(results), 5)}, {chosen['env__interest'] or 'everywhere'}")
@@ -59,7 +61,7 @@ def skewed(out: Path, share: float) -> list[Any]:
 
 
 if __name__ == "__main__":
-    names = ["airline", "seats", "inventory", "queue", "0.7", "0.25"]
+    names = ["airline", "seats", "inventory", "entropy", "queue", "0.7", "0.25"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"{', '.join(names)} (default: all)")
     parser.add_argument("--out", type=Path, default=Path("results", "rules"))

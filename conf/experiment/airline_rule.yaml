@@ -8,7 +8,7 @@ steps: 400000
 log:
   points: 5
 env:
-  interest: ${case:${algo.name},{cofpac:start,ace:start,offpac:null}}
+  interest: ${case:${algo.name},{cofpac:start,ace:null,offpac:null}}  # what suits each best
 
 algo:
   envs: 40
@@ -22,7 +22,7 @@ algo:
     hidden: []
     optimizer: adam
     weight_decay: 0.0
-    lr: 0.03
+    lr: 0.05
     delay: 0.2
     entropy: 0.0
     saturation: 0.0

@@ -13,6 +13,7 @@ from deeprl.nn.replay import Batch
 from deeprl.nn.spec import Spec, per_run
 
 TRUSTED_GAP = 0.2  # g₀, in units of the scaled rewards
+DISCRETE_PULL = 0.25  # another discrete action costs about 2 in log-likelihood, and one deviation only 0.5
 MASK_WEIGHT = 0.01
 
 
@@ -100,7 +101,7 @@ def behavior_penalty(
         weight = (gap + TRUSTED_GAP**2 / gap.clamp(min=0.01)) / trust
     if isinstance(pi, Categorical) and isinstance(mu, Categorical):
         narrowness = 1 - mu.entropy().mean(1, keepdim=True) / math.log(max(mu.logits.shape[-1], 2))
-        return -weight * narrowness * (pi.probs * mu.log_probs).sum(-1, keepdim=True)
+        return -DISCRETE_PULL * weight * narrowness * (pi.probs * mu.log_probs).sum(-1, keepdim=True)
     assert isinstance(mu, Normal)
     usual = mu.std.log().mean(1, keepdim=True).exp()
     narrowness = (1 - usual.square()).clamp(min=0)  # wider than the box is as good as uniform
