@@ -193,7 +193,7 @@ def airline_rule(r: Reproduction) -> None:
     figures.draw(axes[0, 0], bands, "revenue")
     axes[0, 0].set(ylim=(25_000, 28_000))
     revenues = table(list(runs), [[interval(scores(results), 5) for results in runs.values()]])
-    text = "The exact revenue of a logistic rule of fare and time, learned from random acceptances, over 10 seeds."
+    text = "The exact revenue of a logistic rule of fare and time, from random acceptances; 10 seeds."
     r.section("A simple rule for the airline", figure, "airline_rule.png", text, revenues)
 
 

@@ -28,7 +28,9 @@ class EpisodeRecords:
         own, action = self.arrays, fields["action"]
         reward, last, terminated = (fields[name][..., 0] for name in ("reward", "last", "terminated"))
         repeated = (action[:, 1:] == action[:, :-1]).all(-1)
-        own["signals"] += (terminated > 0).sum(1) + (repeated & (reward[:, 1:] != reward[:, :-1])).sum(1)
+        signals = terminated > 0
+        signals[:, 1:] |= repeated & (reward[:, 1:] != reward[:, :-1])
+        own["signals"] += signals.sum(1)
         for earned, ends in zip(reward.swapaxes(0, 1), last.swapaxes(0, 1) > 0):
             own["total"] += earned
             own["age"] += 1

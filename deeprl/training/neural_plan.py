@@ -1,6 +1,5 @@
 """The plan of a job whose learner is a PyTorch agent."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -43,7 +42,8 @@ if TYPE_CHECKING:
     from deeprl.datasets.loading import PreparedLog
     from deeprl.envs.model import ModelTask
 
-FEWEST_UPDATES, MOST_UPDATES = 3000, 12_000  # on a log, by default
+# On a log, by default. A mixed one's critic has more to tell apart.
+FEWEST_UPDATES, FEWEST_IF_MIXED, MOST_UPDATES = 3000, 8000, 12_000
 
 
 def choose_device(name: str) -> str:
@@ -138,18 +138,21 @@ def _check_actions(job: Job, codec: Codec) -> None:
         raise UserError(f"algo={job.algo.name} needs {needed} actions; {others} take {given} ones")
 
 
-def _default_steps(job: Job, codec: Codec, rows: int) -> int:
+def _default_steps(job: Job, codec: Codec, log: "PreparedLog | None") -> int:
     algo, size = job.algo, codec.action_columns
-    if rows:
-        updates = np.clip(rows * size // 120, FEWEST_UPDATES, MOST_UPDATES)
+    if log is not None:
+        fewest = FEWEST_UPDATES if log.data.draws is None else FEWEST_IF_MIXED
+        updates = np.clip(log.data.count * size // 120, fewest, MOST_UPDATES)
         return algo.warmup + int(updates * (algo.steps_per_update or 16))
     if job.behavior.name == "online":
         return max(100_000 * min(size, 3), 2 * algo.warmup)
     return max(50_000 if size < 3 else 1_000_000, 2 * algo.warmup)
 
 
-def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float, rows: int) -> None:
-    """Fill in the settings that were left to the task's facts. `rows` are those of a log that count."""
+def _follow_task(
+    job: Job, codec: Codec, task: Task | None, discount: float, log: "PreparedLog | None"
+) -> None:
+    """Fill in the settings that were left to the task's facts."""
     algo = job.algo
     if task is not None and task.envs and job.env.kind != "log":
         algo.envs = task.envs
@@ -161,7 +164,7 @@ def _follow_task(job: Job, codec: Codec, task: Task | None, discount: float, row
                 "setting its own job"
             )
     if not job.steps:
-        job.steps = _default_steps(job, codec, rows)
+        job.steps = _default_steps(job, codec, log)
         fit_length(job)
     if algo.critic.n_step is None:  # a thirtieth of the horizon, and at most 3
         algo.critic.n_step = max(1, round(1 / max(30 * (1 - discount), 1 / 3)))
@@ -260,7 +263,7 @@ def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack)
     for each in tasks:
         cleanup.callback(each.close)
     _check_actions(job, codec)
-    _follow_task(job, codec, task, discount, 0 if log is None else math.ceil(log.data.count * log.data.focus))
+    _follow_task(job, codec, task, discount, log)
     parts = Parts(job, directory, device, codec, task, scored, log, discount, encoding)
     on_device, per_run, per_core = memory.neural(job, codec, task)
     plan = Plan(

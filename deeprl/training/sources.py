@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 AHEAD = 100  # steps of each environment in a block, under a fixed behaviour
 ONLINE = 80  # rows in a block under online behaviour, though each environment takes 2 to 20 steps
+SETTLED = 0.8  # of the run
 GROWTH = 1.02  # of the replay, between updates of the running statistics
 
 
@@ -127,6 +128,8 @@ class Simulated(Source):
         self.recorded = self.online or task.single  # a fixed behaviour's returns are otherwise no news
         self.files = files if self.online or not task.is_stock else None
         self.warmup, self.end = (-(-n // algo.envs) * algo.envs for n in (algo.warmup, job.steps))
+        # Once its step size has decayed, the actor could not follow a change in its inputs' scale.
+        self.settled = self.end * (SETTLED if algo.actor.schedule == "linear" else 1)
         self.random_until = 0 if job.init else self.warmup  # a warm start explores from its policy
         self.hold = job.behavior.hold * (self.online and not job.init)
         self.rows = self.counted = self.written = 0  # collected; in the statistics; on disk
@@ -177,7 +180,7 @@ class Simulated(Source):
 
     def _count(self, rows: int) -> None:
         scaler, start = self.policy.scaler, max(self.counted, self.oldest)
-        for _, part in self.replay.spans(start, rows):
+        for _, part in self.replay.spans(start, rows if start < self.settled else start):
             fields = self.replay.layout.fields(part)
             scaler.observe(fields["obs"], fields["reward"])
         if scaler.by_return:

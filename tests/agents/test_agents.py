@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, Dial, Echo, checkpoint, csv_of, job, last, points, weights
+from helpers import Dial, Echo, checkpoint, csv_of, job, last, points, weights
 from msgspec.structs import replace
 
 import deeprl
@@ -17,7 +17,7 @@ from deeprl.nn.replay import Replay
 from deeprl.nn.spec import Spec
 from deeprl.streaming.linear import LinearLearner
 
-SHORT = {"steps": 1400, "algo__warmup": 1000, "algo__envs": 10, **SMALL}
+SHORT = {"steps": 1400, "algo__warmup": 1000, "algo__envs": 10, "algo__batch_size": 64}
 AGENTS = [
     ("cofpac", "Reacher", {}),
     ("ace", "Reacher", {"recipe": "paper"}),
@@ -102,7 +102,7 @@ def test_the_emphasis_network_on_continuous_states(train, bias, interest):
     fixed = {"algo__actor__lr": 0, "algo__actor__last_scale": 0, "algo__actor__bias": bias}
     task = {"env__id": "helpers:Drift-v0", "env__discount": 0.9, "env__interest": interest}
     task |= {"behavior": "uniform", "algo__critic__hidden": [4], "algo__actor__hidden": []}
-    task |= {"algo__emphasis__lr": 0.01}
+    task |= {"algo__emphasis__lr": 0.01, "algo__replayed_batches": 1, "algo__critic__optimizer": "sgd"}
     agent = train(
         "cofpac", "Gym", steps=30_000, env__max_episode_steps=2000, log__points=1, **task, **fixed
     ).agent()

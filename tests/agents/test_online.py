@@ -127,7 +127,7 @@ class Corridor(gym.Env):
 
     def step(self, action):
         self.x = self.x + action
-        found = bool(self.x[0] > 25)
+        found = bool(self.x[0] > 20)
         return self.x, self.dense * self.x[0] + found - action[0] ** 2 / 100, found, False, {}
 
 

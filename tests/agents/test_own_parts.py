@@ -56,7 +56,7 @@ class Branching(nn.Linear):
     [("Pendulum", Mixer), ("CartPole", Recurrent), ("Pendulum", Branching), (Pixels, "auto")],
 )
 def test_a_run_with_an_encoder_matches_the_run_alone_and_resumes(train, env, encoder):
-    given = SHORT | {"algo__encoder": encoder, "algo__warmup": 200, "log__every": 100}
+    given = SHORT | {"algo__encoder": encoder, "algo__warmup": 200, "log__every": 100, "behavior": "uniform"}
     given |= {f"algo__{part}__schedule": "constant" for part in ("actor", "critic", "emphasis")}
     stack, alone = (
         train("cofpac", env, runs=2, **given),

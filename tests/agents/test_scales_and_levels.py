@@ -52,7 +52,8 @@ class Shift(gym.Env):
 
 
 def test_a_clock_that_the_warm_up_saw_only_the_start_of(train):
-    results = train("cofpac", Shift, steps=20_000, algo__warmup=1000, env__max_episode_steps=1000, **SMALL)
+    given = SMALL | {"algo__envs": 10, "algo__warmup": 1000, "env__max_episode_steps": 1000}
+    results = train("cofpac", Shift, steps=20_000, **given)
     assert last(results, "final/return") > 950
 
 

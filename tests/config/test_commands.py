@@ -17,7 +17,7 @@ BAD = [
     ("stpes=5", "did you mean steps?"),
     ("algo.critic.lrr=1", "did you mean algo.critic.lr?"),
     ("algo.gamma=0.9", "env.discount"),
-    ("algo=ppo", "choose from ace, bounded_ac"),
+    ("algo=ppo", "choose from ace, bc, bounded_ac"),
     ("env=reacher", "Reacher"),
     ("steps=-5", "steps=-5 is not valid"),
     ("runs=many", "runs=many is not valid"),

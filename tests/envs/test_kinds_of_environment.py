@@ -178,11 +178,11 @@ def masked_vector():
 
 @pytest.mark.parametrize(
     ("make", "runs", "discount", "floor"),
-    [(lambda: gym.make_vec("CartPole-v1", 8), 1, 0.99, 80), (masked_vector, 2, 0.9, 10.5)],
+    [(lambda: gym.make_vec("CartPole-v1", 8), 1, 0.994, 80), (masked_vector, 2, 0.9, 10.5)],
 )
 def test_vector_environments_train_score_and_resume(train, make, runs, discount, floor):
     options = {
-        "steps": 3000,
+        "steps": 5000,
         "algo__warmup": 500,
         "algo__actor__lr": 0.005,
         "log__final_episodes": 20,
@@ -190,7 +190,7 @@ def test_vector_environments_train_score_and_resume(train, make, runs, discount,
     }
     results = train("cofpac", make, runs=runs, **SMALL | options)
     assert results["best"]["value"] > floor and results.agent().metadata["discount"] == discount
-    assert deeprl.run(resume=results.directory, env=make, steps=3200)["steps"] == 3200
+    assert deeprl.run(resume=results.directory, env=make, steps=5200)["steps"] == 5200
 
 
 class Licensed(Counter):

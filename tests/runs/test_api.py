@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import Dial, Echo, csv_of, last, weights
+from helpers import SMALL, Dial, Echo, csv_of, last, weights
 
 import deeprl
 from deeprl.finite import problems
@@ -112,7 +112,9 @@ def test_a_separate_environment_gives_the_scores(train, algo):
 
 
 def test_the_best_policy_on_the_curve_is_kept_beside_the_last(train):
-    results = train("offpac", "Pendulum", steps=1000, runs=2, log__every=50, algo__actor__lr=0.3, workers=2)
+    results = train(
+        "offpac", "Pendulum", steps=1000, runs=2, log__every=50, algo__actor__lr=0.3, workers=2, **SMALL
+    )
     deeprl.run(resume=results.directory, steps=1050)
     for run in (0, 1):
         curve = results.metrics().filter(run=run)["eval/return"]

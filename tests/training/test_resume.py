@@ -1,5 +1,6 @@
 import errno
 import functools
+import multiprocessing
 import os
 import random
 import signal
@@ -22,7 +23,7 @@ from deeprl.runs import storage
 from deeprl.training.loop import Training
 
 QUICK = {"log.episodes": 2, "log.final_episodes": 2, "log.progress": False, "log.checkpoint_seconds": 0}
-NEURAL = {"steps": 1500, "algo.warmup": 300, "runs": 2, "log.points": 10}
+NEURAL = {"steps": 1500, "algo.warmup": 300, "runs": 2, "log.points": 10, "algo.batch_size": 64}
 JOBS = {
     "cofpac": {"algo": "cofpac", "env": "Reacher", **NEURAL},
     "paper ace": {"algo": "ace", "env": "Reacher", "recipe": "paper", "log.every": 200, **NEURAL},
@@ -32,6 +33,17 @@ JOBS = {
     "gem_etd": {"algo": "gem_etd", "env": "Baird", "steps": 3000, "runs": 3},
     "tabular": {"algo": "bounded_ac", "env": "GosaviSMDP", "steps": 3000, "runs": 3},
 }
+PRELOADED = [
+    f"deeprl.{name}"
+    for name in (
+        "launch",
+        "report.figures",
+        "training.loop",
+        "training.neural_plan",
+        "training.linear",
+        "envs.reacher",
+    )
+]
 
 
 class Killed(Exception):
@@ -86,7 +98,7 @@ def wait_for_a_checkpoint(directory, process):
             return None
 
     before, deadline = stamp(), time.monotonic() + 120
-    while stamp() in (before, None) and process.poll() is None and time.monotonic() < deadline:
+    while stamp() in (before, None) and process.is_alive() and time.monotonic() < deadline:
         time.sleep(0.002)
 
 
@@ -97,19 +109,21 @@ def test_kill_9_at_twenty_random_moments(tmp_path, name):
     whole = deeprl.run(directory=tmp_path / "whole", **job | {"log.checkpoint_seconds": 60})
     directory, rng, mid_write = tmp_path / "broken", random.Random(0), 0
     partial = directory / f"{storage.CHECKPOINT}.partial"
-    arguments = [*(f"{key}={value}" for key, value in job.items()), f"hydra.run.dir={directory}"]
+    arguments, server = job | {"directory": directory}, multiprocessing.get_context("forkserver")
+    server.set_forkserver_preload(PRELOADED)  # or each launch would spend seconds on imports
     for kill in range(20):
-        process = launch(*arguments)
+        (process := server.Process(target=deeprl.run, kwargs=arguments)).start()
         wait_for_a_checkpoint(directory, process)
         children = psutil.Process(process.pid).children(recursive=True)
         time.sleep(rng.uniform(0, 0.02))
-        while kill % 2 and not partial.exists() and process.poll() is None:
+        while kill % 2 and not partial.exists() and process.is_alive():
             pass
         process.kill()
-        assert process.wait() == -signal.SIGKILL and children
+        process.join()
+        assert process.exitcode == -signal.SIGKILL and children
         mid_write += partial.exists()
         assert_gone(children)
-        arguments = [f"resume={directory}"]
+        arguments = {"resume": directory}
     assert mid_write
     assert csv_of(deeprl.run(resume=directory, log__checkpoint_seconds=60).directory) == csv_of(
         whole.directory
