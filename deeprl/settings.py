@@ -107,7 +107,7 @@ class Actor(Network, kw_only=True):
     target_entropy: RealGrid = -1.0
     target_share: FractionGrid = 0.3
     saturation: SizeGrid = 0.0
-    trust: Positive | None = None
+    trust: Positive | Literal["auto"] | None = None
 
 
 class Estimator(Network, kw_only=True):

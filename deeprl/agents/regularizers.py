@@ -1,6 +1,7 @@
 """Terms added to an actor's objective."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -82,9 +83,7 @@ def spread_of(std: Tensor) -> Tensor:
     return 5 * ((std.log() + 1) / 5).clamp(-0.9999, 0.9999).atanh() - 1
 
 
-def behavior_penalty(
-    pi: Distribution, batch: Batch, critic: ActionValue, trust: float | None
-) -> Tensor | float:
+def behavior_penalty(pi: Distribution, batch: Batch, critic: ActionValue, trust: Any) -> Tensor | float:
     """For a log: minus the log-likelihood of the policy's action under the logging policy, times a weight.
 
     Let g be the typical gap between q at the logged action and at the logger's greedy one. A weight of

@@ -75,6 +75,8 @@ def prepared_log(job: Job, task: Task | None) -> PreparedLog:
         _check_categories(job.init, log.encoding)
     if job.env.discount is None:
         job.env.discount = building.default_discount(log.time_limit, job.algo.longest_horizon)
+    if job.algo.actor.trust == "auto":  # straying costs more where it can end an episode
+        job.algo.actor.trust = 1.0 if log.column("terminated").any() else 2.5
     trained = ~log.held_out(holdout)
     files = {provenance.FILE: provenance.Record.of(log, trained).to_bytes()}
     data = transitions(log, trained, job.algo.actor.trust is not None, job.algo.focus, job.env.discount)

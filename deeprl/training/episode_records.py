@@ -27,7 +27,7 @@ class EpisodeRecords:
         """`fields` are (runs, steps, envs, ·). `success` is NaN where an environment has reported none."""
         own, action = self.arrays, fields["action"]
         reward, last, terminated = (fields[name][..., 0] for name in ("reward", "last", "terminated"))
-        repeated = (action[:, 1:] == action[:, :-1]).all(-1)
+        repeated = (action[:, 1:] == action[:, :-1]).all(-1) & (terminated[:, :-1] == 0)
         signals = terminated > 0
         signals[:, 1:] |= repeated & (reward[:, 1:] != reward[:, :-1])
         own["signals"] += signals.sum(1)
