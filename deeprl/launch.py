@@ -65,6 +65,8 @@ def new_job(config: DictConfig, given: Collection[str] = (), objects: Objects | 
     data = compose.resolved(config)
     data.pop("resume")
     paths = {key: _absolute(value) for key, value in conversion.leaves(data) if key in FILES}
+    if not Path(str(data["env"].get("features"))).suffix:  # an array's name, or a choice of a named problem
+        paths.pop("env.features", None)
     keys = {override.partition("=")[0].lstrip("+") for override in hydra.overrides.task}
     keys |= {*given}
     job = conversion.to_job(conversion.updated(data, paths | _inherited(data, keys)), objects or {})

@@ -13,7 +13,6 @@ import torch
 
 from deeprl.agents import building as agents
 from deeprl.agents.base import Agent
-from deeprl.config.checks import fit_length
 from deeprl.config.conversion import to_plain, value_at
 from deeprl.envs import building as envs
 from deeprl.envs.behaviors import Behavior
@@ -37,13 +36,11 @@ from deeprl.settings import Job
 from deeprl.training import memory, sources
 from deeprl.training.learner import Plan
 from deeprl.training.neural import NeuralLearner
+from deeprl.training.task_settings import follow_task
 
 if TYPE_CHECKING:
     from deeprl.datasets.loading import PreparedLog
     from deeprl.envs.model import ModelTask
-
-# On a log, by default. A mixed one's critic has more to tell apart.
-FEWEST_UPDATES, FEWEST_IF_MIXED, MOST_UPDATES = 3000, 8000, 12_000
 
 
 def choose_device(name: str) -> str:
@@ -129,48 +126,6 @@ class Parts:
             source = self._source(agent, runs, spare, cleanup)
             kept = cleanup.pop_all()
         return NeuralLearner(agent, self.job.steps, source, evaluator, constants, kept, spare)
-
-
-def _check_actions(job: Job, codec: Codec) -> None:
-    if ("discrete" if codec.discrete else "box") not in job.algo.agent.action_types:
-        needed, given = ("continuous", "discrete") if codec.discrete else ("discrete", "continuous")
-        others = f"cofpac, ace, offpac, sac and {'deep_bounded_ac' if codec.discrete else 'td3'}"
-        raise UserError(f"algo={job.algo.name} needs {needed} actions; {others} take {given} ones")
-
-
-def _default_steps(job: Job, codec: Codec, log: "PreparedLog | None") -> int:
-    algo, size = job.algo, codec.action_columns
-    if log is not None:
-        fewest = FEWEST_UPDATES if log.data.draws is None else FEWEST_IF_MIXED
-        updates = np.clip(log.data.count * size // 120, fewest, MOST_UPDATES)
-        return algo.warmup + int(updates * (algo.steps_per_update or 16))
-    if job.behavior.name == "online":
-        return max(100_000 * min(size, 3), 2 * algo.warmup)
-    return max(50_000 if size < 3 else 1_000_000, 2 * algo.warmup)
-
-
-def _follow_task(
-    job: Job, codec: Codec, task: Task | None, discount: float, log: "PreparedLog | None"
-) -> None:
-    """Fill in the settings that were left to the task's facts."""
-    algo = job.algo
-    if task is not None and task.envs and job.env.kind != "log":
-        algo.envs = task.envs
-        if algo.fresh_batch:
-            algo.steps_per_update, algo.warmup = algo.envs, -(-algo.warmup // algo.envs) * algo.envs
-        if task.single and (job.runs > 1 or job.grid):
-            raise UserError(
-                "only one instance of this environment can exist, so a job has one run: give each seed and "
-                "setting its own job"
-            )
-    if not job.steps:
-        job.steps = _default_steps(job, codec, log)
-        fit_length(job)
-    if algo.critic.n_step is None:  # a thirtieth of the horizon, and at most 3
-        algo.critic.n_step = max(1, round(1 / max(30 * (1 - discount), 1 / 3)))
-    algo.critic.n_step = min(
-        algo.critic.n_step, max(1, min(algo.warmup, algo.replay_size or algo.warmup) // algo.envs)
-    )
 
 
 def _trial_agent(parts: Parts) -> Agent:
@@ -262,8 +217,7 @@ def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack)
     tasks = [t for t in (task, scored) if t is not None]
     for each in tasks:
         cleanup.callback(each.close)
-    _check_actions(job, codec)
-    _follow_task(job, codec, task, discount, log)
+    follow_task(job, codec, task, discount, log)
     parts = Parts(job, directory, device, codec, task, scored, log, discount, encoding)
     on_device, per_run, per_core = memory.neural(job, codec, task)
     plan = Plan(
