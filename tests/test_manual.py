@@ -56,7 +56,7 @@ def test_an_agent(follow):
 
 
 def test_a_policy_of_your_own_is_what_is_scored_and_saved(follow):
-    """A part of its training; the benchmarks have the whole. An untrained policy scores 9."""
+    """A part of its training. An untrained policy scores 9."""
     follow("A policy of your own", *SMALL, "steps=8000", "algo.warmup=1000")
     scores = json.loads(output("evaluate", "runs/residual_policy", "--episodes", 3, "--json"))
     assert scores["run 0 (seed 0)"]["return"]["value"] == summary("residual_policy")["best"]["value"] > 100

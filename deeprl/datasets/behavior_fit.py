@@ -101,7 +101,7 @@ class BehaviorFit:
         step = captured(learn, [torch.zeros(BATCH, dtype=torch.int64)], kept)
         for update in range(updates):
             optimizer.lr.fill_(float(step_size(MODEL, update, updates)))
-            step(torch.from_numpy(rows[rng.integers(len(rows), size=BATCH)]))
+            step(torch.from_numpy(rows[rng.integers(len(rows), size=BATCH)]).long())
         return net
 
     def _weighted_log_prob(self, outputs: Tensor, action: Tensor) -> Tensor:

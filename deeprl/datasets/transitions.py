@@ -43,11 +43,14 @@ def transitions(
     scaler = Scaler(Spec(codec.shape, codec.actions, codec.discrete, 0.0, [0], encoding=log.encoding), True)
     scaler.observe_evenly(layout.fields(rows[:, :-1]))
     fit = BehaviorFit(fields["obs"], fields["action"], scaler, codec.actions, codec.discrete)
-    data, every = Transitions(Replay(layout, rows, 1), len(index), scaler), np.arange(len(index))
+    data, every = (
+        Transitions(Replay(layout, rows, 1), len(index), scaler),
+        np.arange(len(index), dtype=np.int32),
+    )
     if focus != 1:
-        episode = np.unique(log.episode[index], return_inverse=True)[1]
-        scores = good_part.episode_scores(layout.fields(rows[0, :-1].numpy()), episode, discount)
-        good = good_part.best_rows(scores, focus) if focus else good_part.good_part(fit, scores, episode)
+        own = layout.fields(rows[0, :-1].numpy())
+        scores, first = good_part.episode_scores(own, discount), own["first"][:, 0]
+        good = good_part.best_rows(scores, focus) if focus else good_part.good_part(fit, scores, first)
         if good is not None:
             data.focus, data.draws = good.mean(), np.flatnonzero(good) if focus else good_part.draws(good)
     updates, model = int(np.clip(len(index) // 10, 100, 5000)), None
