@@ -23,7 +23,7 @@ HEADER_LINES = 50
 BLOCK = 100_000  # rows
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?", ".")
 NOT_A_NUMBER, NOT_UTF8 = "is not a finite number", "is not UTF-8 text: save the file as CSV UTF-8"
-_AMOUNT = r"^[^\w]*\d[\d.,' ]*([eE][-+]?\d+)?\s*[^\d]{0,6}$"  # perhaps with a unit, or mistyped
+_AMOUNT = r"^[^\w]*\d[\d.,'\s]*([eE][-+]?\d+)?\s*[^\d]{0,6}$"  # perhaps with a unit, or mistyped
 Header = Callable[[list[str]], bool]  # whether these normalised names are the header
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy import ndarray
 
-from deeprl.envs.encoding import LARGEST_ID, MOST_LABELS, Encoding, Label, positions
+from deeprl.envs.encoding import LARGEST_ID, MOST_LABELS, Encoding, Label, distinct, positions
 from deeprl.errors import UserError
 from deeprl.tables import Table
 from deeprl.text import abridged
@@ -102,7 +102,7 @@ class Labels:
         place = {str(label): k for k, label in enumerate(labels)}
         for codes in renumbered:
             codes[:] = np.array([place.get(text, np.nan) for text in met])[codes.astype(int)]
-        return labels
+        return distinct(self.name, labels)
 
 
 class Categories:

@@ -31,6 +31,17 @@ def positions(labels: Sequence[Label]) -> dict[str, int]:
     return {text.lower(): k for text, k in exact.items() if text.lower() in FLAGS} | exact
 
 
+def distinct(column: str, labels: list[Label]) -> list[Label]:
+    """`labels`, unless two of them differ only in letter case, and so may be one."""
+    seen: dict[str, Label] = {}
+    for label in labels:
+        if (other := seen.setdefault(str(label).casefold(), label)) != label:
+            raise UserError(
+                f"in {column}, is {other!r} the same as {label!r}? Spell them alike, or rename one"
+            )
+    return labels
+
+
 def by_position(labels: Sequence[Label]) -> bool:
     """Whether an exported policy knows these labels by their positions, since float32 cannot hold them."""
     return any(isinstance(label, str) or abs(label) > LARGEST_ID for label in labels)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy import ndarray
 
-from deeprl.envs.encoding import MOST_LABELS, Encoding, Label
+from deeprl.envs.encoding import MOST_LABELS, Encoding, Label, distinct
 from deeprl.errors import UserError
 from deeprl.finite.by_state import MAX_BYTES, indices
 from deeprl.finite.mdp import MDP, as_array
@@ -78,7 +78,8 @@ def state_features(mdp: MDP) -> tuple[Encoding, ndarray]:
             labels = (text := pl.Series(values.astype(str))).unique(maintain_order=True)
             if len(labels) > MOST_LABELS:
                 raise UserError(f"the feature {name} has over {MOST_LABELS:,} labels: group them")
-            names.categories[name], values = labels.to_list(), text.cast(pl.Enum(labels)).to_physical()
+            names.categories[name] = distinct(name, labels.to_list())
+            values = text.cast(pl.Enum(labels)).to_physical()
         coded.append(np.where(mdp.terminal, 0, values))
         for s in np.flatnonzero(~(abs(coded[-1]) < 1e30))[:1]:
             raise UserError(f"the feature {name} is {coded[-1][s]} for state {mdp.state_names[s]!r}")

@@ -92,6 +92,11 @@ def test_ids_beside_amounts(read):
     assert [*read(table, columns=columns, categories=["Age"]).encoding.categories] == ["age"]
 
 
+def test_labels_that_differ_only_in_letter_case_are_asked_about(read):
+    with pytest.raises(UserError, match="is 'Run' the same as 'run'"):
+        read(counting().with_columns(obs=pl.Series(["run", "Run"] * 20)))
+
+
 def test_ids_as_actions(read):
     table = counting().with_columns(item_id=ROW % 3 * 10 - 10)
     assert read(table, columns={"action": "item_id"}).encoding.actions == [-10, 0, 10]
@@ -104,6 +109,7 @@ def test_ids_as_actions(read):
     [
         blank(counting(), "obs", 7, cell="high"),
         counting().with_columns(pl.format("{} °C", "obs").alias("obs")),
+        counting().with_columns(pl.format("1\xa0{}00", "reward").alias("obs")),
     ],
 )
 def test_numbers_with_a_word_or_a_unit_are_not_taken_for_categories(read, table):
