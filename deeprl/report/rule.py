@@ -32,7 +32,7 @@ def _table(agent: SavedAgent, choices: ndarray | None) -> str:
     if choices is not None and agent.encoding:
         idle = {agent.encoding.flat_names[k] for k in agent.encoding.indicators if not choices[:, k].any()}
     terms = [term for term in next(iter(rule.values()), ()) if not idle & {*term.split(" * ")}]
-    rows = [[term, *(rule[output][term] for output in rule)] for term in terms]
+    rows: list[list[Any]] = [[term, *(rule[output][term] for output in rule)] for term in terms]
     write_csv(path := agent.directory / "rule.csv", ["term", *rule], rows)
     shown = [["term", *rule], *([term, *(f"{x:.5g}" for x in rest)] for term, *rest in rows[:SHOWN_TERMS])]
     table = aligned([row[: 1 + SHOWN_OUTPUTS] for row in shown])
