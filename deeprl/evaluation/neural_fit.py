@@ -44,12 +44,14 @@ class Refit(Agent):
     A row's `support` holds its ρ, and then the policy's options there, as `Choices` has them.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, from_start: bool) -> None:
         super().__init__(CONFIG, spec)
         self.critic, self.emphasis_critic = (
             ActionValue(CRITIC, spec),
             Emphasis(CONFIG, spec, self.actor.forward),
         )
+        if from_start:
+            self.emphasis_critic.link = "start"
 
     def _options(self, batch: Batch) -> tuple[Tensor, ...]:
         return batch.support[..., 1:].split(self.spec.actions, -1)
@@ -77,7 +79,9 @@ class Refit(Agent):
 
 def neural_fit(spec: Spec, replay: Replay, seen: np.ndarray, wanted: np.ndarray) -> Fit:
     """Fit on the `seen` rows and predict the `wanted` ones, in the units of the replay's rewards."""
-    agent, index = Refit(replace(spec, seeds=SEEDS)), np.flatnonzero(seen)
+    fields = replay.layout.fields(replay.rows)
+    from_start = not fields["interest"][fields["first"] == 0].any()
+    agent, index = Refit(replace(spec, seeds=SEEDS), from_start), np.flatnonzero(seen)
     own = Replay(replay.layout, replay.rows[:, np.append(index, index[0])], 1)
     with closing(Updater(agent, own, UPDATES, lambda _: len(index))) as updater:
         for update in range(UPDATES):

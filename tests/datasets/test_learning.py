@@ -124,6 +124,17 @@ def test_a_policy_takes_and_gives_what_stood_in_the_file(train, file, tmp_path):
     assert found["verdict"] == "better" and found["estimates"] == deeprl.assess(results, path)["estimates"]
 
 
+def test_the_value_of_the_start_is_estimated(file):
+    """Taking action 1 at each of five steps earns 5 from the start, and 3 from a step drawn uniformly."""
+    rng = np.random.default_rng(0)
+    obs, action, step = rng.normal(size=4000), rng.integers(2, size=4000), np.arange(4000) % 5
+    path = file(obs=obs, action=action, reward=action, prob=0.5, terminated=step == 4)
+    found = deeprl.assess(lambda obs: 1, path, discount=1, env__interest="start")["estimates"]
+    assert [found[name]["value"] for name in ("doubly robust", "emphasis-weighted")] == pytest.approx(
+        [5, 5], rel=0.15
+    )
+
+
 def test_a_states_id_is_all_that_the_policy_needs(train, file):
     rng = np.random.default_rng(0)
     state, action, best = rng.integers(20, size=3000), rng.integers(3, size=3000), rng.integers(3, size=20)
