@@ -17,6 +17,7 @@ network: default  # or mlp, which is the same; linear; linear_critics
 seed: 0
 runs: 1
 device: auto
+precision: auto  # bfloat16 in wide hidden layers, where the hardware makes that faster; or float32; or bfloat16
 workers: null
 
 env:

@@ -239,6 +239,7 @@ class Job(Base, kw_only=True):
     runs: Count
     steps: Count = 0  # 0 until the task's spaces decide it
     device: Literal["auto", "cpu", "cuda"]
+    precision: Literal["auto", "float32", "bfloat16"] = "float32"
     workers: Count | None
     log: Logging
     init: str | None = None

@@ -47,7 +47,7 @@ ABLATED = {"Walker2d-v5": 100_000, "MountainCarContinuous-v0": 50_000}
 
 def trained(args: argparse.Namespace, name: str, **given: Any) -> deeprl.Results:
     episodes = 100 if "Reacher" in name or "Pendulum" in name.split("-") else 50
-    scoring = {"log__points": 1, "log__episodes": 1, "log__final_episodes": episodes}
+    scoring = {"log__points": 5, "log__episodes": 1, "log__final_episodes": episodes}
     return finished(args.out / f"{name}_{args.runs}", **{"runs": args.runs} | scoring | given)
 
 

@@ -12,9 +12,10 @@ from deeprl.agents.base import Agent, Samples
 from deeprl.errors import UserError
 from deeprl.nn import state
 from deeprl.nn.capture import NoReadsOnHost, captured
-from deeprl.nn.layers import MLP
+from deeprl.nn.layers import fuse
 from deeprl.nn.numerics import denormals
 from deeprl.nn.optim import step_size
+from deeprl.nn.precision import coarse_layers, in_bfloat16
 from deeprl.nn.replay import Replay
 from deeprl.nn.target import Target
 
@@ -41,7 +42,7 @@ class Updater:
     """
 
     def __init__(
-        self, agent: Agent, replay: Replay, updates: int, visible: Callable[[int], int], threads: int = 1
+        self, agent: Agent, replay: Replay, updates: int, visible: Callable[[int], int], threads: int = 1, precision: str = "float32"
     ) -> None:
         """`updates` is how many there will be, and `threads` may share large matrix products."""
         config, self.seeds = agent.config, agent.spec.seeds
@@ -52,9 +53,9 @@ class Updater:
         self.periodic = [m for m in agent.modules() if isinstance(m, Target) and m.every > 1]
         # A user's own class may keep state in Python, which capturing would freeze.
         self.captures = self.built_in if config.capture is None else config.capture
-        for module in agent.modules():
-            if isinstance(module, MLP) and self.built_in:
-                module.fuse()
+        if self.built_in:
+            fuse(agent)
+        self.coarse = coarse_layers(agent, precision)
         self.captured: Callable[..., Samples] | None = None
         self._block, self._inputs = -1, list[tuple[Tensor, ...]]()
 
@@ -95,7 +96,8 @@ class Updater:
         batches = [self.replay.gather(part) for part in index.split_with_sizes(self.sizes, 1)]
         for batch, both in zip(batches, noise.split_with_sizes(self.sizes, 2)):
             batch.noise, batch.next_noise = both.unbind()
-        return {name: tensor.detach() for name, tensor in (self.agent.update(batches) or {}).items()}
+        with in_bfloat16(self.coarse):
+            return {name: tensor.detach() for name, tensor in (self.agent.update(batches) or {}).items()}
 
     def _capture(self, inputs: tuple[Tensor, ...]) -> Callable[..., Samples]:
         tensors = list(state.tensors(self.agent).values())

@@ -13,15 +13,28 @@ from deeprl.envs.spaces import Codec
 from deeprl.envs.task import Task
 from deeprl.errors import UserError
 from deeprl.nn.actor import Policy
+from deeprl.nn.capture import captured
 from deeprl.nn.distributions import Categorical, Distribution, Normal, epsilon_greedy
 
 
-def sampler(distribution: Callable[[Tensor], Distribution]) -> Behavior:
-    @torch.inference_mode()
+def sampler(distribution: Callable[[Tensor], Distribution], capture: bool = False) -> Behavior:
+    """With `capture`, the first call is recorded, so every call must have the same shapes."""
+
+    def draw(obs: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+        mu = distribution(obs)
+        action = mu.sample(u)
+        return action, mu.log_prob(action)
+
+    function: Callable[..., tuple[Tensor, Tensor]] = draw
+
+    @torch.no_grad()
     def act(obs: ndarray, u: ndarray) -> tuple[ndarray, ndarray]:
-        mu = distribution(torch.from_numpy(obs))
-        action = mu.sample(torch.from_numpy(u))
-        return action.numpy(), mu.log_prob(action).numpy()
+        nonlocal function
+        inputs = torch.from_numpy(obs), torch.from_numpy(u)
+        if capture and function is draw:
+            function = captured(draw, inputs, [])
+        action, log_mu = function(*inputs)
+        return action.numpy().copy(), log_mu.numpy().copy()
 
     return act
 
@@ -53,7 +66,7 @@ def weighted(task: Task, weights: Sequence[float]) -> Behavior:
     return sampler(distribution)
 
 
-def around(policy: Policy, codec: Codec, config: settings.Behavior) -> Behavior:
+def around(policy: Policy, codec: Codec, config: settings.Behavior, capture: bool = False) -> Behavior:
     """The policy's greedy action with noise; or, if no noise is set, its own distribution.
 
     A policy of one run serves every run. A diverged one's actions are replaced.
@@ -67,7 +80,7 @@ def around(policy: Policy, codec: Codec, config: settings.Behavior) -> Behavior:
             return pi if noise is None else epsilon_greedy(pi.greedy(), codec.actions, noise, pi.mask)
         return pi if noise is None else Normal(pi.greedy(), torch.tensor(noise))
 
-    draw, runs = sampler(distribution), len(policy.scaler.mean)
+    draw, runs = sampler(distribution, capture), len(policy.scaler.mean)
 
     def act(obs: ndarray, u: ndarray) -> tuple[ndarray, ndarray]:
         action, log_mu = draw(obs.reshape(runs, -1, obs.shape[-1]), u.reshape(runs, -1, u.shape[-1]))

@@ -11,9 +11,13 @@ from deeprl.envs.task import Task
 from deeprl.envs.vector import VectorSimulators
 
 # Faster equivalents of Gymnasium's simulators, by id. They are imported only when used.
-FAST = {f"Reacher-v{version}": "deeprl.envs.reacher:Reachers" for version in (4, 5)} | {
-    f"{name}-v5": "deeprl.envs.locomotion:Walkers"
-    for name in ("HalfCheetah", "Hopper", "Walker2d", "Swimmer")
+FAST = {
+    **dict.fromkeys(("Reacher-v4", "Reacher-v5"), "deeprl.envs.reacher:Reachers"),
+    **dict.fromkeys(
+        ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Swimmer-v5"), "deeprl.envs.locomotion:Walkers"
+    ),
+    "Ant-v5": "deeprl.envs.locomotion:Ants",
+    "Humanoid-v5": "deeprl.envs.locomotion:Humanoids",
 }
 
 

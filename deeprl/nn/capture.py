@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from deeprl.errors import UserError
-from deeprl.nn import tape
 
 
 class NoReadsOnHost(TorchFunctionMode):
@@ -41,6 +40,8 @@ def captured(
     function: Callable[..., Any], inputs: Sequence[Tensor], state: Sequence[Tensor], threads: int = 1
 ) -> Callable:
     """The calls that capturing needs leave `state` as it was."""
+    from deeprl.nn import tape
+
     slots, saved = [x.clone() for x in inputs], [x.clone() for x in state]
     bound = partial(function, *slots)
     play, results = _cuda_graph(bound) if slots[0].is_cuda else tape.record(bound, threads)

@@ -30,16 +30,17 @@ def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray
 class Linear(nn.Module):
     """An affine layer for each run, from initial weights of (runs, inputs, outputs) and a bias of 0."""
 
+    product_type: torch.dtype | None = None  # if not the weights' own; see `precision.py`
+
     def __init__(self, weight: np.ndarray) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.tensor(weight, dtype=torch.float32))
         self.bias = nn.Parameter(torch.zeros(len(weight), 1, weight.shape[-1]))
 
     def forward(self, x: Tensor) -> Tensor:
-        bias = self.bias
-        if bias.shape[-1] == 1:  # BLAS is slow on a result of one column
-            return (x * self.weight.mT).sum(-1, keepdim=True) + bias
-        return torch.baddbmm(bias, x, self.weight)
+        if self.product_type is None:
+            return torch.baddbmm(self.bias, x, self.weight)
+        return torch.bmm(x.to(self.product_type), self.weight.to(self.product_type)).float() + self.bias
 
 
 class MLP(nn.Module):
@@ -72,18 +73,20 @@ class MLP(nn.Module):
             biases = np.stack([_orthogonal(rng, 1, config.hidden[0]) for rng in streams])
             self.hidden[0].get_parameter("bias").detach().copy_(torch.tensor(biases))
 
-    def fuse(self) -> None:
-        """Use a faster kernel where there is one. It cannot be exported, or differentiated twice."""
-        if self.layer_norm and self.activation is torch.relu_ and self.output.bias.is_cpu:
-            from deeprl.nn.norm_relu import NormReLU
-
-            self.layer_norm, self.activation = False, NormReLU.apply
-
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.hidden:
             x = layer(x)
             x = self.activation(F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x)
         return self.output(x)
+
+
+def fuse(module: nn.Module) -> None:
+    """Give each `MLP` a faster kernel if there is one. It cannot then be exported, or differentiated twice."""
+    for mlp in module.modules():
+        if isinstance(mlp, MLP) and mlp.layer_norm and mlp.activation is torch.relu_ and mlp.output.bias.is_cpu:
+            from deeprl.nn.norm_relu import NormReLU
+
+            mlp.layer_norm, mlp.activation = False, NormReLU.apply
 
 
 class Network(nn.Module):

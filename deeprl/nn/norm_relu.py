@@ -48,38 +48,27 @@ def _backward(grad: ndarray, x: ndarray, stats: ndarray, out: ndarray) -> None:
             out[n, k] = (out[n, k] - total - (x[n, k] - mean) * along) * scale
 
 
-def _rows(*tensors: Tensor) -> list[ndarray]:
-    return [tensor.detach().numpy().reshape(-1, tensor.shape[-1]) for tensor in tensors]
+def rows(*tensors: Tensor) -> list[ndarray]:
+    """Views of contiguous tensors, as the kernels take them."""
+    return [tensor.detach().view(-1, tensor.shape[-1]).numpy() for tensor in tensors]
 
 
-def _forward_into(x: Tensor, *, y: Tensor, stats: Tensor) -> tuple[Tensor, Tensor]:
-    _forward(*_rows(x, y, stats))
+def _norm_relu(x: Tensor) -> tuple[Tensor, Tensor]:
+    y, stats = x.new_empty(x.shape), x.new_empty(*x.shape[:-1], 2)
+    _forward(*rows(x, y, stats))
     return y, stats
 
 
-def _backward_into(grad: Tensor, x: Tensor, stats: Tensor, *, out: Tensor) -> Tensor:
-    _backward(*_rows(grad, x, stats, out))
+def _norm_grad(grad: Tensor, x: Tensor, stats: Tensor) -> Tensor:
+    _backward(*rows(grad, x, stats, out := x.new_empty(x.shape)))
     return out
 
 
-def _new_forward(x: Tensor) -> tuple[Tensor, Tensor]:
-    return _forward_into(x, y=x.new_empty(x.shape), stats=x.new_empty(*x.shape[:-1], 2))
-
-
-def _new_backward(grad: Tensor, x: Tensor, stats: Tensor) -> Tensor:
-    return _backward_into(grad, x, stats, out=x.new_empty(x.shape))
-
-
 _LIBRARY = torch.library.Library("deeprl", "DEF")
-_OPERATORS: dict[str, Any] = {
-    "norm_relu(Tensor x) -> (Tensor, Tensor)": _new_forward,
-    "norm_relu.out(Tensor x, *, Tensor(a!) y, Tensor(b!) stats) -> (Tensor(a!), Tensor(b!))": _forward_into,
-    "norm_grad(Tensor grad, Tensor x, Tensor stats) -> Tensor": _new_backward,
-    "norm_grad.out(Tensor grad, Tensor x, Tensor stats, *, Tensor(a!) out) -> Tensor(a!)": _backward_into,
-}
-for _schema, _function in _OPERATORS.items():
-    _LIBRARY.define(_schema)
-    _LIBRARY.impl(_schema.partition("(")[0], _function, "CPU")
+_LIBRARY.impl(_LIBRARY.define("norm_relu(Tensor x) -> (Tensor, Tensor)"), _norm_relu, "CPU")
+_LIBRARY.impl(_LIBRARY.define("norm_grad(Tensor grad, Tensor x, Tensor stats) -> Tensor"), _norm_grad, "CPU")
+# Each takes the operator's arguments, and then its results.
+KERNELS = {torch.ops.deeprl.norm_relu.default: _forward, torch.ops.deeprl.norm_grad.default: _backward}
 
 
 class NormReLU(torch.autograd.Function):

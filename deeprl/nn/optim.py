@@ -52,12 +52,12 @@ def clip_jointly(grads: Sequence[Tensor], runs: int, max_norm: float) -> None:
 def _orthogonalize(matrix: Tensor) -> Tensor:
     """Push every singular value above 0.005 of the norm to between 0.5 and 1.5, by Newton-Schulz steps."""
     tall = matrix.shape[1] > matrix.shape[2]
-    x = matrix.mT if tall else matrix
-    x = x / (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) + 1e-12)
+    x = matrix / (torch.linalg.vector_norm(matrix, dim=(1, 2), keepdim=True) + 1e-12)
     for a, b, c in QUINTICS:
-        gram = torch.bmm(x, x.mT)
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.mT if tall else x
+        gram = torch.bmm(x.mT, x) if tall else torch.bmm(x, x.mT)
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=a)
+    return x
 
 
 class Optimizer(nn.Module):

@@ -1,33 +1,26 @@
 """The CPU's counterpart of a CUDA graph: a function's tensor operations, recorded once and played again.
 
-Playing does the same arithmetic on fixed memory, so the results are the same to the bit. It saves the
-function's Python, autograd's bookkeeping, every view and every allocation.
+Playing works on fixed memory, which saves the function's Python, autograd's bookkeeping, every view and every
+allocation. Plain arithmetic and matrix products run in one compiled loop, and PyTorch does the rest.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import count
+from itertools import count, groupby
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from deeprl.errors import UserError
-from deeprl.nn.numerics import denormals
+from deeprl.nn import norm_relu
+from deeprl.nn.lowering import Instruction, Program, lowered
 
-ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
-# NumPy gives these the same bits as PyTorch, and takes a fifth of the time to start on them.
-UFUNCS: dict[str, Any] = {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative},
-    **{"gt": np.greater, "ge": np.greater_equal, "le": np.less_equal, "eq": np.equal, "abs": np.absolute},
-    **{"rsub": lambda a, b, out: np.subtract(b, a, out), "clone": lambda a, out: np.copyto(out, a)},
-}
-SMALL = 8192  # elements, up to which starting is most of the work
 PRODUCTS = (torch.ops.aten.bmm.default, torch.ops.aten.baddbmm.default)
 LARGE = 256**3  # multiplications in a product that repays more threads
 
@@ -121,60 +114,71 @@ def _with_out(op: Any) -> tuple[Any, list[str]]:
     return op, []
 
 
-def _in_numpy(name: str, call: Call) -> Callable[[], Any] | None:
-    """The call on NumPy's views of its tensors, if it is small and plain arithmetic in one precision."""
-    options = {key: value for key, value in call.kwargs.items() if key not in ("out", "memory_format")}
-    if options or len(call.args) > 2 or name.rstrip("_") not in UFUNCS:
-        return None
-    out = call.made[0] if call.made else call.kwargs.get("out", call.args[0])
-    types = {x.dtype if isinstance(x, Tensor) else torch.float32 for x in call.args}
-    if out.numel() > SMALL or types != {torch.float32}:
-        return None
-    arrays = [x.numpy() if isinstance(x, Tensor) else np.array(x, np.float32) for x in (*call.args, out)]
-    return partial(UFUNCS[name.rstrip("_")], *arrays)
-
-
 def _bound(call: Call) -> Callable[[], Any]:
+    """The call as PyTorch makes it, into the same tensors every time."""
     op, args, kwargs, made = call[:4]
-    name = op.overloadpacket.__name__
-    if quicker := _in_numpy(name, call):
-        return quicker
-    if name.rstrip("_") in ARITHMETIC and len(args) == 2 and isinstance(args[1], int | float) and not kwargs:
-        # PyTorch would make a tensor of the number on every call.
-        args = (args[0], torch.tensor(args[1], dtype=torch.result_type(*args)))
-        args = args[::-1] if name == "rsub" else args
-        op = getattr(torch.ops.aten, name.removeprefix("r")).Tensor
-    writer, outs = _with_out(op)
     if not made:
         return partial(op._op, *args, **kwargs)
+    if op in norm_relu.KERNELS:
+        return partial(norm_relu.KERNELS[op], *norm_relu.rows(*args, *made))
+    if op is torch.ops.aten._to_copy.default:
+        return partial(made[0].copy_, args[0])
+    writer, outs = _with_out(op)
     if outs and all(tensor is not None for tensor in made):
         return partial(writer._op, *args, **kwargs, **dict(zip(outs, made)))
     return lambda: [a.copy_(b) for a, b in zip(made, tree_leaves(op(*args, **kwargs))) if a is not None]
 
 
-def _on_threads(threads: int, step: Callable[[], Any]) -> Any:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    with denormals(flushed=False):  # or new threads would inherit the flushing, and outlive the job
-        result = step()
-    torch.set_num_threads(before)
-    return result
+def _instructions(call: Call) -> list[Instruction]:
+    result = call.made[0] if call.made else call.kwargs.get("out", call.args[0])
+    return lowered(call.op.overloadpacket.__name__.removesuffix("_"), result, call.args, call.kwargs)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _on_threads(threads: int, *steps: Callable[[], Any]) -> None:
+    counts = ((library, library.get_num_threads()) for library in _blas().lib_controllers)
+    before = [(library, count) for library, count in counts if count != threads]
+    try:
+        for library, _ in before:
+            library.set_num_threads(threads)
+        for step in steps:
+            step()
+    finally:
+        for library, count in before:
+            library.set_num_threads(count)
 
 
 def _divides(call: Call, threads: int) -> bool:
     """Whether this is a large matrix product that rounds the same on several threads as on one."""
     if threads == 1 or call.op not in PRODUCTS or call.args[-2].numel() * call.args[-1].shape[-1] < LARGE:
         return False
-    rng = torch.Generator().manual_seed(0)
-    trial = partial(call.op, *(torch.empty_like(x).normal_(generator=rng) for x in call.args), **call.kwargs)
-    return torch.equal(trial(), _on_threads(threads, trial))
+    rng, results = torch.Generator().manual_seed(0), [torch.zeros_like(call.made[0]) for _ in range(2)]
+    args = tuple(torch.empty_like(x).normal_(generator=rng) for x in call.args)
+    for number, result in zip((1, threads), results):
+        _on_threads(number, Program(_instructions(call._replace(args=args, made=[result]))))
+    return torch.equal(*results)
+
+
+def _steps(calls: list[Call], threads: int) -> list[Callable[[], Any]]:
+    """A step for each call that PyTorch makes, and one for all those between two of them."""
+    steps: list[Callable[[], Any]] = []
+    each = [(call, _instructions(call)) for call in calls]
+    for (compiled, divided), group in groupby(each, lambda x: (bool(x[1]), _divides(x[0], threads))):
+        if compiled:
+            program = Program([instruction for _, some in group for instruction in some])
+            steps.append(partial(_on_threads, threads, program) if divided else program)
+        else:
+            steps += [_bound(call) for call, _ in group]
+    return steps
 
 
 @torch.inference_mode()
 def _play(steps: list[Callable[[], Any]]) -> None:
-    with np.errstate(all="ignore"):
-        for step in steps:
-            step()
+    _on_threads(1, *steps)
 
 
 def _whichever_is_faster(*two: Callable[[], None]) -> Callable[[], None]:
@@ -196,10 +200,7 @@ def record(function: Callable[[], Any], threads: int = 1) -> tuple[Callable[[], 
     kept = _addresses(results)
     with torch.inference_mode():
         calls = _compacted(_needed(recorder.calls, kept), kept)
-        plain = [_bound(call) for call in calls]
-        divided = [
-            partial(_on_threads, threads, s) if _divides(c, threads) else s for c, s in zip(calls, plain)
-        ]
-    if divided == plain:
-        return partial(_play, plain), results
-    return _whichever_is_faster(partial(_play, plain), partial(_play, divided)), results
+        plain = partial(_play, _steps(calls, 1))
+        if not any(_divides(call, threads) for call in calls):
+            return plain, results
+        return _whichever_is_faster(plain, partial(_play, _steps(calls, threads))), results

@@ -19,6 +19,7 @@ from deeprl.evaluation.outcome import Metrics, Outcome
 from deeprl.nn import state
 from deeprl.runs import migration
 from deeprl.runs.storage import Arrays, prefixed, section
+from deeprl.settings import Job
 from deeprl.training.learner import Learner
 from deeprl.training.sources import Source
 
@@ -49,7 +50,7 @@ class NeuralLearner(Learner):
     def __init__(
         self,
         agent: Agent,
-        steps: int,
+        job: Job,
         source: Source,
         evaluator: Evaluator,
         constants: Arrays,
@@ -58,8 +59,9 @@ class NeuralLearner(Learner):
     ) -> None:
         self.agent, self.config, self.runs = agent, agent.config, agent.spec.runs
         self.source, self.evaluator, self.constants, self.cleanup = source, evaluator, constants, cleanup
-        threads = 1 if parent_process() else 1 + spare  # OpenMP can hang in a forked process
-        self.updater = Updater(agent, source.replay, self._updates_by(steps), self._visible, threads)
+        threads = 1 if parent_process() else 1 + spare  # a library's threads can hang in a forked process
+        updates = self._updates_by(job.steps)
+        self.updater = Updater(agent, source.replay, updates, self._visible, threads, job.precision)
         cleanup.callback(self.updater.close)
         self.updates = 0
         self.samples: Samples = {}

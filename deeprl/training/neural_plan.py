@@ -125,7 +125,7 @@ class Parts:
             evaluator = self._evaluator(agent, runs, spare, cleanup)  # its workers fork before any env exists
             source = self._source(agent, runs, spare, cleanup)
             kept = cleanup.pop_all()
-        return NeuralLearner(agent, self.job.steps, source, evaluator, constants, kept, spare)
+        return NeuralLearner(agent, self.job, source, evaluator, constants, kept, spare)
 
 
 def _trial_agent(parts: Parts) -> Agent:

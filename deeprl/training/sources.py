@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from deeprl import settings
 from deeprl.agents.base import Agent
-from deeprl.agents.building import policy_with_state
+from deeprl.agents.building import is_built_in, policy_with_state
 from deeprl.agents.updates import to_device
 from deeprl.envs import samplers
 from deeprl.envs.behaviors import Behavior
@@ -20,6 +20,7 @@ from deeprl.errors import Failure
 from deeprl.evaluation.outcome import Metrics
 from deeprl.nn import state
 from deeprl.nn.actor import Policy
+from deeprl.nn.layers import fuse
 from deeprl.nn.layout import Layout
 from deeprl.nn.replay import Replay
 from deeprl.parallel import workers
@@ -67,10 +68,15 @@ class Sampler:
     """A collector for some of the runs, with its own copy of the policy for online behaviour."""
 
     def __init__(
-        self, collector: Collector, fixed: Behavior, config: settings.Behavior, policy: Policy | None
+        self, collector: Collector, fixed: Behavior, job: settings.Job, policy: Policy | None
     ) -> None:
-        self.collector, self.fixed, self.config, self.policy = collector, fixed, config, policy
+        self.collector, self.fixed, self.online, self.policy = collector, fixed, fixed, policy
         self.close = collector.simulators.close
+        if policy is not None:
+            if built_in := is_built_in(policy):
+                fuse(policy)
+            capture = built_in and job.algo.capture is not False
+            self.online = samplers.around(policy, collector.task.codec, job.behavior, capture)
 
     def _collect(self, steps: int, behavior: Behavior) -> Block:
         own = self.collector
@@ -82,7 +88,7 @@ class Sampler:
         behavior = self.fixed
         if self.policy is not None and (policy_state := section(by_run, "policy/")):
             state.load(self.policy, policy_state)
-            behavior = samplers.around(self.policy, self.collector.task.codec, self.config)
+            behavior = self.online
         return self._collect(steps, self.collector.holding(by_run["holding"], behavior))
 
     def repeat(self, record: Arrays, steps: int) -> Block:
@@ -107,8 +113,9 @@ def kept_rows(algo: settings.Neural, steps: int) -> int:
 class Simulated(Source):
     """Keeps raw rows, and the agent's running statistics of them.
 
-    Under a fixed behaviour, spare cores collect one block ahead of the learner. A stock environment's
-    rows then follow from the seeds; any others are kept in `files`, which a checkpoint extends.
+    Collection runs one block ahead of the learner, on spare cores if there are any. Without them it keeps
+    the same order, and so gives the same rows. Under a fixed behaviour, a stock environment's rows follow
+    from the seeds; any others are kept in `files`, which a checkpoint extends.
     """
 
     def __init__(
@@ -133,6 +140,7 @@ class Simulated(Source):
         self.random_until = 0 if job.init else self.warmup  # a warm start explores from its policy
         self.hold = job.behavior.hold * (self.online and not job.init)
         self.rows = self.counted = self.written = 0  # collected; in the statistics; on disk
+        self.ahead = 0  # the first row of the last block that was asked for
         self.failures, self.kept = [None] * len(seeds), kept_rows(algo, job.steps)
         layout = Layout(task.codec.observations, task.codec.action_columns)
         self.replay = Replay(
@@ -142,9 +150,9 @@ class Simulated(Source):
 
         def sampler(part: slice) -> Sampler:
             policy = copy_policy(part) if self.online else None
-            return Sampler(collector(task, seeds[part], algo.envs), fixed, job.behavior, policy)
+            return Sampler(collector(task, seeds[part], algo.envs), fixed, job, policy)
 
-        self.pool = workers.WorkerPool(cleanup, sampler, len(seeds), spare, in_subprocess=spare > self.online)
+        self.pool = workers.WorkerPool(cleanup, sampler, len(seeds), spare, in_subprocess=spare > 0)
         self.pending: Callable[[], list[Block]] | None = None
 
     @property
@@ -189,12 +197,17 @@ class Simulated(Source):
                 scaler.observe_returns(fields["reward"][..., 0], fields["terminated"][..., 0], self.returns)
         self.counted = rows
 
-    def collect(self, rows: int) -> None:
-        while self.rows < rows:
-            parts, self.pending = (self.pending or self._request())(), None
+    def _wait(self) -> None:
+        if self.pending is not None:
+            parts, self.pending = self.pending(), None
             self._append(self._received(parts))
-            if not self.online and self.rows < self.end:
-                self.pending = self._request()
+
+    def collect(self, rows: int) -> None:
+        while self.ahead < rows:
+            self._wait()
+            if self.rows >= (self.end if self.counted or not self.online else self.warmup):
+                return
+            self.ahead, self.pending = self.rows, self._request()
 
     def prepare(self, rows: int) -> None:
         if not self.counted:  # before the policy first acts
@@ -205,15 +218,20 @@ class Simulated(Source):
             self._count(rows)
 
     def metrics(self) -> Metrics:
-        return self.records.metrics() if self.recorded else {}
+        if not self.recorded:
+            return {}
+        self._wait()  # as a checkpoint does, so that whether there was one changes nothing
+        return self.records.metrics()
 
     def checkpoint(self) -> Arrays:
+        if self.files is not None:
+            self._wait()
         if self.files is not None and self.rows > self.written:
             self.files.forget(self.written - self.kept, self.replay.layout.width)
             for first, part in self.replay.spans(max(self.written, self.oldest), self.rows + self.envs):
                 self.files.write(first, part.cpu().numpy())
             self.written = self.rows
-        counts = {"rows": self.written, "counted": self.counted}
+        counts = {"rows": self.written, "counted": self.counted, "ahead": self.ahead if self.files else 0}
         return {
             **{name: np.full(len(self.failures), count) for name, count in counts.items()},
             **prefixed({name: array.copy() for name, array in self.records.arrays.items()}, "records/"),
@@ -263,6 +281,7 @@ class Simulated(Source):
         if "returns" in saved:  # see `migration.checkpoint`, as for the `record`
             self.returns.copy_(torch.from_numpy(saved["returns"]))
             self.records.arrays = {name: array.copy() for name, array in section(saved, "records/").items()}
+        self.ahead = int(saved["ahead"][0]) if "ahead" in saved else 0
         if "record" in saved:
             action, log_mu = np.split(saved["record"], [-1], -1)
             for _, block in self._repeated({"action": action, "log_mu": log_mu}):

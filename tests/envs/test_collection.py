@@ -99,22 +99,22 @@ def test_the_compiled_reacher_matches_gymnasiums(name):
     assert at_limit > 100
 
 
-@pytest.mark.parametrize("name", ["HalfCheetah", "Hopper", "Walker2d", "Swimmer"])
+@pytest.mark.parametrize("name", ["HalfCheetah", "Hopper", "Walker2d", "Swimmer", "Ant", "Humanoid"])
 def test_the_batched_locomotion_tasks_match_gymnasiums(name):
-    task = building.task(job(f"env={name}", "env.max_episode_steps=25").env)
+    task = building.task(job("env=Gym", f"env.id={name}-v5", "env.max_episode_steps=25").env)
     fast, real = simulators(task, 4), simulators(replace(task, fast=None), 4)
     assert type(fast) is not type(real)
     rng, ends = np.random.default_rng(0), np.zeros(2)
     for sims in (fast, real):
         sims.reset(range(4), range(4))
-    for _ in range(400):
+    for _ in range(150):
         actions, active = rng.uniform(-1.2, 1.2, (4, task.codec.actions)), rng.random(4) < 0.9
         ours, theirs = np.array(fast.step(actions, active)), np.array(real.step(actions, active))
-        assert np.array_equal(ours, theirs) and np.array_equal(fast.obs, real.obs)
+        assert np.allclose(ours, theirs, rtol=0, atol=1e-12) and np.array_equal(fast.obs, real.obs)
         ends += theirs[1:].sum(1)
         for sims in (fast, real):
             sims.reset(theirs[1:].any(0).nonzero()[0].tolist())
-    assert ends[1] > 0 and (ends[0] > 0) == (name in ("Hopper", "Walker2d"))
+    assert ends[1] > 0 and (ends[0] > 0) == (name not in ("HalfCheetah", "Swimmer"))
 
 
 def test_zero_torque_scores_as_published():

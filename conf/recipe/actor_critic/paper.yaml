@@ -1,6 +1,7 @@
 # @package _global_
 # The recipe of the code released with COF-PAC.
 recipe: paper
+precision: float32
 steps: 100000
 log:
   points: 100

@@ -1,6 +1,7 @@
 # @package _global_
 # SAC's published settings (Haarnoja et al., 2018, with a tuned temperature).
 recipe: paper
+precision: float32
 steps: 1000000
 env:
   discount: 0.99

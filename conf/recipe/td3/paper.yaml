@@ -1,6 +1,7 @@
 # @package _global_
 # TD3's published settings, on COF-PAC's 64-64 networks, with one critic step for each transition.
 recipe: paper
+precision: float32
 steps: 100000
 log:
   every: 1000
