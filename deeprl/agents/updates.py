@@ -42,7 +42,13 @@ class Updater:
     """
 
     def __init__(
-        self, agent: Agent, replay: Replay, updates: int, visible: Callable[[int], int], threads: int = 1, precision: str = "float32"
+        self,
+        agent: Agent,
+        replay: Replay,
+        updates: int,
+        visible: Callable[[int], int],
+        threads: int = 1,
+        precision: str = "float32",
     ) -> None:
         """`updates` is how many there will be, and `threads` may share large matrix products."""
         config, self.seeds = agent.config, agent.spec.seeds

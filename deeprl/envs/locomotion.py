@@ -57,7 +57,9 @@ class Bodies(GymSimulators):
     def step(self, actions: ndarray, active: ndarray) -> tuple[ndarray, ndarray, ndarray]:
         reward, fallen = np.zeros(len(active)), np.zeros(len(active), bool)
         if which := active.nonzero()[0].tolist():
-            self.obs[active], reward[active], fallen[active] = self.move(which, self.codec.to_env(actions[active]))
+            self.obs[active], reward[active], fallen[active] = self.move(
+                which, self.codec.to_env(actions[active])
+            )
         self.age += active
         return reward, fallen, active & (self.age == self.limit)
 
@@ -83,7 +85,11 @@ class Walkers(Bodies):
         healthy = ((self.low < state) & (state < self.high)).all(1)
         speed, cost = (state[:, 0] - start) / self.first.dt, gait.control_cost * np.square(controls).sum(1)
         state[:, split:] = state[:, split:].clip(-gait.top_speed, gait.top_speed)
-        return state[:, gait.hidden_positions :], speed + gait.bonus * healthy - cost, ~healthy & (gait.bonus > 0)
+        return (
+            state[:, gait.hidden_positions :],
+            speed + gait.bonus * healthy - cost,
+            ~healthy & (gait.bonus > 0),
+        )
 
 
 class Solids(Bodies):
@@ -131,5 +137,7 @@ class Humanoids(Solids):
         healthy = (position[:, 2] > 1) & (position[:, 2] < 2)
         cost = 0.1 * np.square(controls, dtype=float).sum(1)
         cost += np.minimum(5e-7 * np.square(_joined(forces)).sum(1), 10)
-        obs = _joined(position[:, 2:], velocity, inertia[:, 1:], motion[:, 1:], actuation[:, 6:], forces[:, 1:])
+        obs = _joined(
+            position[:, 2:], velocity, inertia[:, 1:], motion[:, 1:], actuation[:, 6:], forces[:, 1:]
+        )
         return obs, 1.25 * speed + 5 * healthy - cost, ~healthy

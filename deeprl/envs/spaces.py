@@ -12,6 +12,8 @@ from numpy import ndarray
 from deeprl.envs.compound import MOST_COMBINATIONS, Compound, require_bounds
 from deeprl.errors import UserError
 
+ARRAYS = spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete
+
 
 def to_json(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Box):
@@ -82,7 +84,7 @@ def _parts(space: Any, observation: Any) -> list[tuple[spaces.Space, Any]]:
 
 def _flattened(space: Any, observation: Any) -> ndarray:
     """As `gymnasium.spaces.flatten` gives it, but an observation of another form is refused."""
-    if isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):
+    if isinstance(space, ARRAYS):
         try:
             array = np.asarray(observation)
         except ValueError:  # a ragged list
@@ -134,7 +136,8 @@ class Codec:
             self.low = action_space.low.ravel().astype(float)
             self.high = action_space.high.ravel().astype(float)
             self.centre, self.radius = (self.high + self.low) / 2, (self.high - self.low) / 2
-            self.actions = len(self.low)
+            self.actions, self._batch_shape = len(self.low), (-1, *action_space.shape)
+            self.bounds = [x[None] for x in (self.centre, self.radius, self.low, self.high)]
         else:
             self.compound = Compound(action_space)
             self.discrete, self.actions = self.compound.listed, self.compound.size
@@ -236,8 +239,9 @@ class Codec:
             return self.compound.to_env(actions)
         if self.discrete:
             return actions[:, 0].astype(np.int64) + self.start
-        own = np.minimum(np.maximum(self.centre + self.radius * actions, self.low), self.high)
-        return own.astype(self.action_space.dtype).reshape(-1, *self.action_space.shape or ())
+        centre, radius, low, high = self.bounds
+        own = np.minimum(np.maximum(centre + radius * actions.astype(float), low), high)
+        return own.astype(self.action_space.dtype).reshape(self._batch_shape)
 
     def for_steps(self, actions: ndarray) -> Any:
         """As `to_env`, but with Python's own integers for Discrete actions."""

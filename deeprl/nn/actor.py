@@ -9,12 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from deeprl import settings
+from deeprl.envs.terms import terms_of
 from deeprl.errors import UserError
 from deeprl.nn.distributions import Categorical, Distribution, Normal, TanhNormal
 from deeprl.nn.layers import Network
 from deeprl.nn.scaler import Scaler
 from deeprl.nn.spec import Spec
-from deeprl.nn.terms import Terms, names_of, terms_of
+from deeprl.nn.terms import Terms, names_of
 
 LOG_STD_RANGE = (-6.0, 1.0)  # of a squashed normal
 

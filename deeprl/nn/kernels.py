@@ -1,24 +1,26 @@
 """A compiled loop that runs a list of float32 array operations, at next to no cost for each call.
 
-An instruction is a 5 × 4 table of integers. Its first row holds the operation and three sizes. Each other
-row holds an operand's address and its three strides, in elements: first the result y, and then a, b and c.
+An instruction is a 6 × 4 table of integers. Its first row holds the operation and three sizes. The next four
+each hold an operand's address and its three strides, in elements: first the result y, and then a, b and c.
+It comes with three numbers: a scale, and a matrix product's β and floor.
 """
 
 from typing import Any
 
-import llvmlite.binding
 import numba
 import numpy as np
 from numba import types
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import intrinsic
 from numpy import ndarray
+
+from deeprl.nn.tile import HEIGHT, WIDTH, tile
 
 MULTIPLY_ADD, DIVIDE, LERP, CLAMP, SQRT, GATE, DOT, PRODUCT = range(8)
 BLOCK = 1024  # elements that are worked on together, in the first-level cache
 SLOT = BLOCK + 80  # of scratch memory for each operand; the excess keeps them on different cache sets
+DEPTH = 256  # terms of a matrix product that are summed in one pass
+SCRATCH = 9 * BLOCK  # holds 4 slots, or a strip of `DEPTH` rows and a tile, on any processor
 
-llvmlite.binding.add_symbol("deeprl_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
-_sgemm = types.ExternalFunction("deeprl_sgemm", types.void(*[types.intp] * 13))
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _helper = numba.njit(no_cpython_wrapper=True, fastmath={"contract"}, **_OPTIONS)
 
@@ -36,7 +38,10 @@ def _floats(_: Any, address: Any) -> Any:
 def _copy(rows: int, columns: int, to: int, to_row: int, to_step: int, at: int, row: int, step: int) -> None:
     for i in range(rows):
         y, x = _floats(to + 4 * i * to_row), _floats(at + 4 * i * row)
-        if to_step == 1 and step == 1:
+        if to_step == 1 and step == 1 and columns == WIDTH:  # a known length needs no loop
+            for k in range(WIDTH):
+                y[k] = x[k]
+        elif to_step == 1 and step == 1:
             for k in range(columns):
                 y[k] = x[k]
         elif to_step == 1 and step == 0:
@@ -59,7 +64,11 @@ def _formula(operation: int, size: int, scale: float, y: Any, a: Any, b: Any, c:
     elif operation == LERP:  # exact at both ends
         for k in range(size):
             start, end, share = a[k], b[k], c[k]
-            y[k] = start + share * (end - start) if share < 0.5 else end + (share - np.float32(1)) * (end - start)
+            y[k] = (
+                start + share * (end - start)
+                if share < 0.5
+                else end + (share - np.float32(1)) * (end - start)
+            )
     elif operation == CLAMP:  # a NaN stays one
         for k in range(size):
             x, low, high = a[k], b[k], c[k]
@@ -127,22 +136,44 @@ def _dot(table: ndarray, scale: float) -> None:
 
 
 @_helper
-def _product(table: ndarray) -> None:
-    """BLAS's `sgemm` for each matrix. It takes all by address: c holds its ten other arguments, in order."""
-    c = table[4, 0]
-    for i in range(table[0, 1]):
-        y = table[1, 0] + 4 * i * table[1, 1]
-        a, b = table[2, 0] + 4 * i * table[2, 1], table[3, 0] + 4 * i * table[3, 1]
-        _sgemm(c, c + 4, c + 8, c + 12, c + 16, c + 20, a, c + 24, b, c + 28, c + 32, y, c + 36)
+def _product(table: ndarray, numbers: ndarray, scratch: int) -> None:
+    """y = max(scale · a b + β c, floor), for each matrix in a stack. The three sizes are y's.
+
+    The last row of the table holds the length of a's rows. A strip of b at a time is copied to the scratch.
+    """
+    height, width, length = table[0, 2], table[0, 3], table[5, 0]
+    y_row, a_row, a_step, b_row, b_step = table[1, 2], table[2, 2], table[2, 3], table[3, 2], table[3, 3]
+    edge = scratch + 4 * DEPTH * WIDTH  # a whole tile, to stand in for a narrow one
+    for n in range(table[0, 1]):
+        for k in range(0, length, DEPTH):
+            depth, source = min(DEPTH, length - k), 1 if k else 4  # later passes add to y
+            c_row, c_step = table[source, 2], table[source, 3]
+            beta = np.float32(1) if k else numbers[1]
+            floor = numbers[2] if k + depth == length else np.float32(-np.inf)
+            for j in range(0, width, WIDTH):
+                columns = min(WIDTH, width - j)
+                b = table[3, 0] + 4 * (n * table[3, 1] + k * b_row + j * b_step)
+                _copy(depth, columns, scratch, WIDTH, 1, b, b_row, b_step)
+                for i in range(0, height, HEIGHT):
+                    rows, whole = min(HEIGHT, height - i), columns == WIDTH and c_step == 1
+                    y = table[1, 0] + 4 * (n * table[1, 1] + i * y_row + j)
+                    a = table[2, 0] + 4 * (n * table[2, 1] + i * a_row + k * a_step)
+                    c = table[source, 0] + 4 * (n * table[source, 1] + i * c_row + j * c_step)
+                    to, to_row, at, row = (y, y_row, c, c_row) if whole else (edge, WIDTH, edge, WIDTH)
+                    if not whole:
+                        _copy(rows, columns, edge, WIDTH, 1, c, c_row, c_step)
+                    tile(rows, depth, to, to_row, a, a_row, a_step, scratch, at, row, numbers[0], beta, floor)
+                    if not whole:
+                        _copy(rows, columns, y, y_row, 1, edge, WIDTH, 1)
 
 
 @numba.njit(cache=True, nogil=True, **_OPTIONS)
-def run(tables: ndarray, scales: ndarray, scratch: ndarray, at: ndarray) -> None:
-    """`scratch` has 4 `SLOT`s of float32, and `at` 2 × 4 integers."""
+def run(tables: ndarray, numbers: ndarray, scratch: int, at: ndarray) -> None:
+    """`scratch` is the address of `SCRATCH` float32 values, and `at` has room for 2 × 4 integers."""
     for n in range(len(tables)):
         if tables[n, 0, 0] == PRODUCT:
-            _product(tables[n])
+            _product(tables[n], numbers[n], scratch)
         elif tables[n, 0, 0] == DOT:
-            _dot(tables[n], scales[n])
+            _dot(tables[n], numbers[n, 0])
         else:
-            _elementwise(tables[n], scales[n], np.intp(scratch.ctypes.data), at)
+            _elementwise(tables[n], numbers[n, 0], scratch, at)

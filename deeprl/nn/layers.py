@@ -83,7 +83,12 @@ class MLP(nn.Module):
 def fuse(module: nn.Module) -> None:
     """Give each `MLP` a faster kernel if there is one. It cannot then be exported, or differentiated twice."""
     for mlp in module.modules():
-        if isinstance(mlp, MLP) and mlp.layer_norm and mlp.activation is torch.relu_ and mlp.output.bias.is_cpu:
+        if (
+            isinstance(mlp, MLP)
+            and mlp.layer_norm
+            and mlp.activation is torch.relu_
+            and mlp.output.bias.is_cpu
+        ):
             from deeprl.nn.norm_relu import NormReLU
 
             mlp.layer_norm, mlp.activation = False, NormReLU.apply

@@ -1,7 +1,6 @@
 """PyTorch's most common operations, as instructions for `kernels.run`."""
 
 import math
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -22,6 +21,8 @@ class Instruction(NamedTuple):
     axes: list[Axis]  # three
     operands: Sequence[Tensor]  # the result first
     scale: float = 1.0
+    beta: float = 0.0
+    floor: float = -math.inf
 
 
 class Unsupported(Exception):
@@ -69,7 +70,9 @@ def _add_dot(y: Tensor, a: Tensor, b: Tensor, dims: Sequence[int], scale: float)
     yield Instruction(DOT, _axes(operands, kept, 2) + _axes(operands, dims, 1), operands, scale)
 
 
-def _reduce(name: str, y: Tensor, x: Tensor, dim: Sequence[int] | None = None, keepdim: bool = False) -> Instructions:
+def _reduce(
+    name: str, y: Tensor, x: Tensor, dim: Sequence[int] | None = None, keepdim: bool = False
+) -> Instructions:
     x = torch.atleast_1d(x)
     dims = sorted(d % x.ndim for d in dim or range(x.ndim))
     shape = [size if d in dims else 1 for d, size in enumerate(x.shape)]
@@ -81,34 +84,25 @@ def _reduce(name: str, y: Tensor, x: Tensor, dim: Sequence[int] | None = None, k
         yield from _each(SQRT, y, y)
 
 
-def _layout(x: Tensor) -> tuple[bytes, int]:
-    """How BLAS, which counts by columns, finds the transpose of each matrix in x."""
-    (_, rows, columns), (_, down, across) = x.shape, x.stride()
-    if across == 1 and down >= columns:
-        return b"N", down
-    if down == 1 and across >= rows:
-        return b"T", across
-    raise Unsupported
+def product(y: Tensor, a: Tensor, b: Tensor, c: Tensor, *numbers: float) -> Instruction:
+    axes = [(y.shape[d], *(x.stride(d) for x in (y, a, b, c))) for d in range(3)]
+    return Instruction(PRODUCT, axes, (y, a, b, c), *numbers)
 
 
-def _product(y: Tensor, c: Any, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Instructions:
-    """y = β c + α a b. BLAS is slow where a side of 1 makes it a product of vectors."""
-    (count, rows, inner), columns = a.shape, b.shape[2]
-    c = c if beta else 0
+def _baddbmm(
+    y: Tensor, c: Tensor | None, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1
+) -> Instructions:
+    """y = β c + α a b. A side of 1 makes it a product of vectors."""
+    (_, rows, inner), columns = a.shape, b.shape[2]
+    c = (c if c is not None and beta else _constant(0, columns)).expand(y.shape)
     if inner == 1 and beta in (0, 1):
         yield from _add(y, c, a, b, alpha)
-    elif 1 in (rows, inner, columns):
+    elif 1 in (rows, columns):
         yield from _add(y, 0, c, scale=beta)
         a, b = a[:, :, None], b.mT[:, None]
         yield from _add_dot(y[..., None], *((b, a) if rows == 1 else (a, b)), [3], alpha)
-    elif y.is_contiguous():
-        if beta:
-            yield from _add(y, 0, c, scale=beta)
-        (b_form, b_step), (a_form, a_step) = _layout(b), _layout(a)
-        given = (b_form, a_form, columns, rows, inner, alpha, b_step, a_step, bool(beta), columns)
-        arguments = torch.frombuffer(bytearray(struct.pack("4s4s3if2ifi", *given)), dtype=torch.float32)
-        axes = [(count, *(x.stride(0) for x in (y, b, a))), (rows * columns,), (inner,)]
-        yield Instruction(PRODUCT, axes, (y, b, a, arguments))
+    elif y.stride(2) == 1:
+        yield product(y, a, b, c, alpha, beta)
     else:
         raise Unsupported
 
@@ -149,10 +143,10 @@ OPERATORS: dict[str, Callable[..., Instructions]] = {
     "sum": partial(_reduce, "sum"),
     "mean": partial(_reduce, "mean"),
     "linalg_vector_norm": lambda y, x, ord=2, *rest: _only(ord == 2, _reduce("norm", y, x, *rest)),
-    "baddbmm": _product,
-    "bmm": lambda y, a, b: _product(y, 0, a, b, beta=0),
-    "addmm": lambda y, c, a, b, **factors: _product(y[None], c, a[None], b[None], **factors),
-    "mm": lambda y, a, b: _product(y[None], 0, a[None], b[None], beta=0),
+    "baddbmm": _baddbmm,
+    "bmm": lambda y, a, b: _baddbmm(y, None, a, b),
+    "addmm": lambda y, c, a, b, **factors: _baddbmm(y[None], c, a[None], b[None], **factors),
+    "mm": lambda y, a, b: _baddbmm(y[None], None, a[None], b[None]),
 }
 
 
@@ -169,17 +163,38 @@ def lowered(name: str, result: Tensor, args: tuple, kwargs: dict[str, Any]) -> l
         return []
 
 
+def fused(instructions: Sequence[Instruction]) -> list[Instruction]:
+    """A product takes over a ReLU that follows it in place."""
+    kept: list[Instruction] = []
+    for instruction in instructions:
+        if kept and (kept[-1].operation, instruction.operation) == (PRODUCT, CLAMP):
+            relu = next(_clamp(y := kept[-1].operands[0], y, 0))
+            if relu.axes == instruction.axes and _addresses(relu) == _addresses(instruction):
+                kept[-1] = kept[-1]._replace(floor=0)
+                continue
+        kept.append(instruction)
+    return kept
+
+
+def _addresses(instruction: Instruction) -> list[int]:
+    return [x.data_ptr() for x in instruction.operands]
+
+
 class Program:
     """Instructions, ready to be run by a call. It keeps their memory alive."""
 
     def __init__(self, instructions: Sequence[Instruction]) -> None:
-        self.instructions, tables = instructions, np.zeros((len(instructions), 5, 4), np.int64)
-        for table, (operation, axes, operands, _) in zip(tables, instructions):
-            table[0, 0], table[1 : 1 + len(operands), 0] = operation, [x.data_ptr() for x in operands]
-            for k, axis in enumerate(axes):
-                table[: len(axis), 1 + k] = axis
-        scales = np.array([instruction.scale for instruction in instructions], np.float32)
-        self.arguments = tables, scales, np.zeros(4 * kernels.SLOT, np.float32), np.zeros((2, 4), np.int64)
+        self.instructions, self.scratch = (
+            instructions,
+            torch.zeros(kernels.SCRATCH, dtype=torch.float32, device="cpu"),
+        )
+        tables = np.zeros((len(instructions), 6, 4), np.int64)
+        for table, instruction in zip(tables, instructions):
+            column = [instruction.operation, *_addresses(instruction)]
+            table[: len(column)] = np.transpose([column, *instruction.axes])
+            table[5] = instruction.operands[1].shape[-1] if instruction.operation == PRODUCT else 0
+        numbers = np.array([instruction[3:] for instruction in instructions], np.float32)
+        self.arguments = tables, numbers, self.scratch.data_ptr(), np.zeros((2, 4), np.int64)
 
     def __call__(self) -> None:
         kernels.run(*self.arguments)

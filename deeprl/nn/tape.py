@@ -7,21 +7,21 @@ allocation. Plain arithmetic and matrix products run in one compiled loop, and P
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from itertools import count, groupby
 from typing import Any, NamedTuple
 
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from deeprl.errors import UserError
 from deeprl.nn import norm_relu
-from deeprl.nn.lowering import Instruction, Program, lowered
+from deeprl.nn.kernels import PRODUCT, WIDTH
+from deeprl.nn.lowering import Instruction, Program, fused, lowered, product
 
-PRODUCTS = (torch.ops.aten.bmm.default, torch.ops.aten.baddbmm.default)
 LARGE = 256**3  # multiplications in a product that repays more threads
 
 
@@ -134,51 +134,44 @@ def _instructions(call: Call) -> list[Instruction]:
     return lowered(call.op.overloadpacket.__name__.removesuffix("_"), result, call.args, call.kwargs)
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _is_large(instruction: Instruction) -> bool:
+    y, a = instruction.operands[:2]
+    return instruction.operation == PRODUCT and y.numel() * a.shape[-1] >= LARGE
 
 
-def _on_threads(threads: int, *steps: Callable[[], Any]) -> None:
-    counts = ((library, library.get_num_threads()) for library in _blas().lib_controllers)
-    before = [(library, count) for library, count in counts if count != threads]
-    try:
-        for library, _ in before:
-            library.set_num_threads(threads)
-        for step in steps:
-            step()
-    finally:
-        for library, count in before:
-            library.set_num_threads(count)
+def _divided(instruction: Instruction, pool: ThreadPoolExecutor, threads: int) -> Callable[[], None]:
+    """A product with its columns shared among threads, which changes none of its rounding."""
+    y, a, b, c = instruction.operands
+    width = -(-y.shape[-1] // (threads * WIDTH)) * WIDTH
+    strips = zip(*(x.split(width, -1) for x in (y, b, c)))
+    own, *others = (Program([product(y, a, b, c, *instruction[3:])]) for y, b, c in strips)
 
+    def step() -> None:
+        started = [pool.submit(other) for other in others]
+        own()
+        for each in started:
+            each.result()
 
-def _divides(call: Call, threads: int) -> bool:
-    """Whether this is a large matrix product that rounds the same on several threads as on one."""
-    if threads == 1 or call.op not in PRODUCTS or call.args[-2].numel() * call.args[-1].shape[-1] < LARGE:
-        return False
-    rng, results = torch.Generator().manual_seed(0), [torch.zeros_like(call.made[0]) for _ in range(2)]
-    args = tuple(torch.empty_like(x).normal_(generator=rng) for x in call.args)
-    for number, result in zip((1, threads), results):
-        _on_threads(number, Program(_instructions(call._replace(args=args, made=[result]))))
-    return torch.equal(*results)
+    return step
 
 
 def _steps(calls: list[Call], threads: int) -> list[Callable[[], Any]]:
-    """A step for each call that PyTorch makes, and one for all those between two of them."""
-    steps: list[Callable[[], Any]] = []
-    each = [(call, _instructions(call)) for call in calls]
-    for (compiled, divided), group in groupby(each, lambda x: (bool(x[1]), _divides(x[0], threads))):
-        if compiled:
-            program = Program([instruction for _, some in group for instruction in some])
-            steps.append(partial(_on_threads, threads, program) if divided else program)
-        else:
+    """A step for each call that PyTorch makes, and one for all the calls between two of those."""
+    steps, pool = list[Callable[[], Any]](), ThreadPoolExecutor(threads)
+    for compiled, group in groupby(((call, _instructions(call)) for call in calls), lambda x: bool(x[1])):
+        if not compiled:
             steps += [_bound(call) for call, _ in group]
+            continue
+        instructions = fused([instruction for _, some in group for instruction in some])
+        for large, some in groupby(instructions, lambda x: threads > 1 and _is_large(x)):
+            steps += [_divided(x, pool, threads) for x in some] if large else [Program(list(some))]
     return steps
 
 
 @torch.inference_mode()
 def _play(steps: list[Callable[[], Any]]) -> None:
-    _on_threads(1, *steps)
+    for step in steps:
+        step()
 
 
 def _whichever_is_faster(*two: Callable[[], None]) -> Callable[[], None]:
@@ -200,7 +193,9 @@ def record(function: Callable[[], Any], threads: int = 1) -> tuple[Callable[[], 
     kept = _addresses(results)
     with torch.inference_mode():
         calls = _compacted(_needed(recorder.calls, kept), kept)
-        plain = partial(_play, _steps(calls, 1))
-        if not any(_divides(call, threads) for call in calls):
-            return plain, results
-        return _whichever_is_faster(plain, partial(_play, _steps(calls, threads))), results
+        plain = _steps(calls, 1)
+        if threads == 1 or not any(
+            _is_large(x) for s in plain if isinstance(s, Program) for x in s.instructions
+        ):
+            return partial(_play, plain), results
+        return _whichever_is_faster(partial(_play, plain), partial(_play, _steps(calls, threads))), results

@@ -58,8 +58,7 @@ class Exported(torch.nn.Module):
             self.table = torch.tensor(saved.arrays["table"][0])
             self.place_values = torch.tensor(self.codec.place_values, dtype=torch.float32)
         if not (self.codec.discrete or self.codec.compound):
-            bounds = (self.codec.centre, self.codec.radius, self.codec.low, self.codec.high)
-            self.bounds = torch.tensor(np.array(bounds))
+            self.bounds = torch.tensor(np.vstack(self.codec.bounds))
 
     def forward(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
         codec = self.codec

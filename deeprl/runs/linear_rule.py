@@ -7,10 +7,11 @@ from itertools import compress, product
 import numpy as np
 
 from deeprl.envs.spaces import Codec
+from deeprl.envs.terms import Term
 from deeprl.errors import UserError
 from deeprl.nn.actor import Actor, Policy
 from deeprl.nn.spec import Spec
-from deeprl.nn.terms import Term, names_of
+from deeprl.nn.terms import names_of
 
 Rule = dict[str, dict[str, float]]
 CONSTANT = "1"

@@ -1,109 +1,88 @@
-"""A saved PyTorch agent."""
+"""A saved neural agent. PyTorch is loaded only when something needs it."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from numpy import ndarray
-from torch import Tensor
 
-from deeprl import settings
-from deeprl.agents import building
-from deeprl.agents.base import Agent
 from deeprl.config import conversion
 from deeprl.config.conversion import Plain
 from deeprl.envs.encoding import Encoding, as_text, positions
 from deeprl.envs.task import interest_values
 from deeprl.errors import UserError
 from deeprl.naming import resolve
-from deeprl.nn import state
-from deeprl.nn.actor import Policy
-from deeprl.nn.numerics import torch_defaults
-from deeprl.runs import linear_rule, migration, objects, storage
+from deeprl.runs.greedy import Greedy, has_plain_actor
 from deeprl.runs.saved import Saved
-from deeprl.runs.storage import Arrays
+from deeprl.runs.storage import Arrays, section
 from deeprl.text import abridged
 
-CHUNK = 10_000  # rows that go through a network together
+if TYPE_CHECKING:
+    from deeprl.agents.base import Agent
+    from deeprl.nn.actor import Policy
+    from deeprl.runs.linear_rule import Rule
 
 
 class SavedAgent(Saved):
-    """One run of a PyTorch agent, built by its own class and filled with its saved state.
+    """One run of a PyTorch agent.
 
     Attributes:
         policy: the `nn.Module` from (1, batch, size) raw, flattened observations to a distribution.
-        module: the whole agent, whose networks take scaled observations. It is built when first used.
+        module: the whole agent, whose networks take scaled observations. Both are built when first used.
     """
+
+    _greedy: Callable[[ndarray], ndarray]
 
     def __init__(self, directory: Path, run: int, arrays: Arrays, metadata: Plain) -> None:
         super().__init__(directory, run, arrays, metadata)
         self.encoding = Encoding.of(metadata)
-        with torch_defaults():
-            self.policy = migration.policy(self) if metadata["format"] == 1 else self._policy()
-        if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
+        if metadata["format"] > 1 and has_plain_actor(metadata["algo"], self.codec):
+            self._greedy = Greedy(arrays, metadata["algo"], self.codec, self.encoding)
+            finite = all(np.isfinite(array).all() for array in section(arrays, "actor.").values())
+        else:
+            self._greedy = lambda raw: self._apply(lambda x: self.policy(x).greedy(), raw[None])[0]
+            finite = all(parameter.isfinite().all() for parameter in self.policy.parameters())
+        if not finite:
             raise UserError("this run had diverged when it was saved")
 
-    def _settings(self, for_policy: bool) -> tuple[settings.Neural, Any]:
-        """A built-in agent's policy needs none of the code that its other parts may name."""
-        seed, params = self.metadata["runs"][self.run]
-        config = conversion.updated({"algo": self.metadata["algo"]}, params)
-        stock = for_policy and config["algo"]["agent"].startswith("deeprl.")
-        used = ("algo.agent", "algo.encoder", "algo.actor.encoder")
-        unused = [key for key, _ in conversion.leaves(config) if stock and key not in used]
-        config = conversion.updated(config, objects.load(self.directory, config, but=unused))
-        algo, features = conversion.to_algo(config["algo"])[0], storage.section(self.arrays, "spec/")
-        discount = self.metadata["discount"]
-        return algo, building.make_spec(algo, self.codec, discount, [seed], features, self.encoding)
+    @cached_property
+    def policy(self) -> "Policy":
+        from deeprl.runs import rebuilding
 
-    def _policy(self) -> Policy:
-        algo, spec = self._settings(for_policy=True)
-        if not building.has_stock_policy(algo):
-            return self.module.policy()
-        state.load(policy := building.make_policy(algo, spec), self.arrays)
-        return policy
+        return rebuilding.policy(self)
 
     @cached_property
-    def module(self) -> Agent:
-        with torch_defaults():
-            if self.metadata["format"] == 1:
-                return migration.saved_agent(self)
-            agent = building.make_agent(*self._settings(for_policy=False))
-            state.load(agent, self.arrays, building.TRAINING_ONLY)
-            return agent
+    def module(self) -> "Agent":
+        from deeprl.runs import rebuilding
 
-    def networks(self) -> Arrays:
-        """The state of all its networks. Unlike `module`, this needs no code that only the critics name."""
-        return (
-            state.arrays(self.module, 1, building.TRAINING_ONLY)
-            if self.metadata["format"] == 1
-            else self.arrays
-        )
+        return rebuilding.agent(self)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        space = self.codec.observation_space
-        if not self.encoding and isinstance(space, spaces.Box) and np.size(observation) == self.codec.size:
+        codec, space = self.codec, self.codec.observation_space
+        misshapen = getattr(observation, "shape", None) != codec.shape and not self.encoding
+        if misshapen and isinstance(space, spaces.Box) and np.size(observation) == codec.size:
             observation = np.reshape(observation, space.shape)
-        raw = self._masked(self._encode(observation)[None], None if action_mask is None else [action_mask])
-        with torch.autocast("cpu", enabled=False):
-            action = self.codec.for_steps(self.policy.greedy(raw[None])[0])[0]
+        raw = self._encode(observation)
+        if codec.masked or action_mask is not None:
+            raw = self._masked(raw[None], None if action_mask is None else [action_mask])[0]
+        action = codec.for_steps(self._greedy(raw)[None])[0]
         return self._labels[action] if self._labels else action
 
-    def rule(self) -> linear_rule.Rule:
+    def rule(self) -> "Rule":
         """A linear actor's coefficients, by output and then by term, in the observation's own units."""
-        if self.metadata["format"] == 1 or not building.has_stock_policy((own := self._settings(True))[0]):
-            raise UserError("only a built-in agent's run of format 2 has a rule")
-        return linear_rule.coefficients(self.policy, own[1], self.codec)
+        from deeprl.runs import rebuilding
 
-    @property
+        return rebuilding.rule(self)
+
+    @cached_property
     def _labels(self) -> Sequence[Any] | None:
         return self.encoding.actions if self.encoding else None
 
     def _finite(self, flat: ndarray) -> ndarray:
-        if not np.isfinite(flat := flat.astype(np.float32)).all():
+        if np.count_nonzero(np.isfinite(flat := flat.astype(np.float32))) < flat.size:
             raise UserError(f"the policy takes finite observations of {self.codec.observation_space}")
         return flat
 
@@ -112,7 +91,7 @@ class SavedAgent(Saved):
 
     def _batch(self, observations: Any) -> ndarray:
         space, encoding = self.codec.observation_space, self.encoding
-        plain = not encoding or (not encoding.categories and isinstance(observations, ndarray | Tensor))
+        plain = not encoding or (not encoding.categories and hasattr(observations, "__dlpack__"))
         shape = tuple(getattr(observations, "shape", ()))
         if plain and isinstance(space, spaces.Box) and shape[1:] == space.shape:
             return self._finite(np.asarray(observations).reshape(len(observations), -1))
@@ -127,10 +106,10 @@ class SavedAgent(Saved):
         return super()._actions(actions, count)
 
     @staticmethod
-    def _apply(function: Callable[..., Tensor], *rows: ndarray) -> ndarray:
-        chunks = zip(*(torch.as_tensor(x, dtype=torch.float32)[None].split(CHUNK, 1) for x in rows))
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            return torch.cat([function(*chunk)[0] for chunk in chunks]).numpy()
+    def _apply(function: Callable[..., Any], *rows: ndarray) -> ndarray:
+        from deeprl.runs import rebuilding
+
+        return rebuilding.apply(function, *rows)
 
     def _act(self, raw: ndarray, rng: np.random.Generator | None) -> ndarray:
         if rng is None or not self.policy.stochastic:
@@ -165,6 +144,8 @@ class SavedAgent(Saved):
         return q[:, 0] * self.metadata.get("sign", 1)
 
     def _emphasis(self, raw: ndarray) -> ndarray:
+        from deeprl.runs import objects
+
         agent, config, interest = self.module, {"env": self.metadata["env"]}, np.ones(len(raw))
         if "interest" in self.arrays:
             interest = raw @ self.arrays["interest"][0]

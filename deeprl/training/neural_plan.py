@@ -27,7 +27,7 @@ from deeprl.nn.actor import Policy
 from deeprl.nn.spec import Spec
 from deeprl.parallel import workers
 from deeprl.report import rule
-from deeprl.runs import grid, saved, storage
+from deeprl.runs import grid, rebuilding, saved, storage
 from deeprl.runs.behavior import fixed_behavior, saved_behavior
 from deeprl.runs.grid import Run
 from deeprl.runs.replay_files import ReplayFiles
@@ -146,7 +146,7 @@ def _initial(init: str, agent: Agent, codec: Codec, notes: list[str]) -> storage
     if not isinstance(earlier, SavedAgent):
         raise UserError(f"init={init} holds a table; it must be a PyTorch learner's run")
     earlier.codec.check_same(codec, f"the policy in {init}")
-    arrays = earlier.networks()
+    arrays = rebuilding.networks(earlier)
     if {"actor", "scaler"} & {*(new := agents.warm_start(agent, arrays))}:
         raise UserError(
             f"the actor in {init} has other layers than this job's: leave algo.actor's form "
