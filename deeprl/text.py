@@ -1,7 +1,9 @@
 """Text from and for people: names, lists, and tables on a terminal or as CSV in which text stays text."""
 
 import csv
+import math
 import re
+import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -21,10 +23,33 @@ def abridged(items: Sequence[object]) -> str:
     return f"{words[0]}, {words[1]}, …, {words[-1]}: {len(words):,} in all"
 
 
+def rounded(values: Sequence[float], spread: float = 0.0) -> list[str]:
+    """To the second digit of `spread`, but to five digits of the largest at most, and never to tens."""
+    largest = max(map(abs, values))
+    if not 1e-4 <= largest < 1e9:
+        return [f"{value:.3g}" for value in values]
+    places = 4 - math.floor(math.log10(largest))
+    if spread > 0:
+        places = min(places, 1 - math.floor(math.log10(spread)))
+    texts = [f"{value:z.{max(places, 0)}f}" for value in values]
+    return texts if spread > 0 else [text.rstrip("0").rstrip(".") if "." in text else text for text in texts]
+
+
+def with_spread(values: Iterable[float]) -> str:
+    """The mean, and the deviation if there are several."""
+    mean = statistics.fmean(values := list(values))
+    if len(values) == 1:
+        return rounded([mean])[0]
+    deviation = math.dist(values, [mean] * len(values)) / math.sqrt(len(values) - 1)
+    return " ± ".join(rounded([mean, deviation], deviation))
+
+
 def with_interval(value: float | None, low: float | None, high: float | None, **_: float) -> str:
     if value is None:
         return "none"
-    return f"{value:.5g}  " + ("(no interval)" if low is None else f"[{low:.5g}, {high:.5g}]")
+    if low is None or high is None:
+        return f"{rounded([value])[0]} (no interval)"
+    return "{} [{}, {}]".format(*rounded([value, low, high], (high - low) / 2))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -10,8 +10,9 @@ import numpy as np
 import deeprl
 from deeprl import launch
 from deeprl.config import compose
-from deeprl.report import curves
+from deeprl.report import aggregates
 from deeprl.settings import Job
+from deeprl.text import with_interval, with_spread
 
 
 def finished(directory: Path, **overrides: Any) -> deeprl.Results:
@@ -39,12 +40,11 @@ def scores(results: deeprl.Results, metric: str | None = None) -> np.ndarray:
     )
 
 
-def spread(values: np.ndarray) -> str:
-    return f"{values.mean():.4g} ± {values.std(ddof=len(values) > 1):.2g}"
+spread = with_spread
 
 
-def interval(values: np.ndarray, digits: int = 4) -> str:
-    return "{} [{}, {}]".format(*(f"{x:.{digits}g}" for x in curves.bootstrap(values)))
+def interval(values: np.ndarray) -> str:
+    return with_interval(*aggregates.bootstrap(values))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

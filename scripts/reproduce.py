@@ -192,7 +192,7 @@ def airline_rule(r: Reproduction) -> None:
     bands = {name: curves.band(curve(results, "eval/objective")) for name, results in runs.items()}
     figures.draw(axes[0, 0], bands, "revenue")
     axes[0, 0].set(ylim=(25_000, 28_000))
-    revenues = table(list(runs), [[interval(scores(results), 5) for results in runs.values()]])
+    revenues = table(list(runs), [[interval(scores(results)) for results in runs.values()]])
     text = "The exact revenue of a logistic rule of fare and time, from random acceptances; 10 seeds."
     r.section("A simple rule for the airline", figure, "airline_rule.png", text, revenues)
 

@@ -45,7 +45,7 @@ def compared(out: Path, name: str) -> list[Any]:
         like = {"seats": "airline", "entropy": "inventory"}.get(name, name)
         chosen = tuned(out / like, algo, settings[like]) | settings[name]
         results = finished(out / name / algo, runs=10, **chosen)
-        cells.append(f"{interval(scores(results), 5)}, {chosen['env__interest'] or 'everywhere'}")
+        cells.append(f"{interval(scores(results))}, {chosen['env__interest'] or 'everywhere'}")
     known = (results["references"][policy]["eval/objective"] for policy in ("random policy", "optimum"))
     return [name, *cells, *(f"{x:.5g}" for x in known)]
 
@@ -57,7 +57,7 @@ def skewed(out: Path, share: float) -> list[Any]:
         finished(out / f"accepts_{share}" / algo, **tuned(out / "airline", algo, {}), **behavior)
         for algo in ALGOS
     )
-    return [f"accepts {share:.0%}", *(interval(scores(results), 5) for results in found), "", ""]
+    return [f"accepts {share:.0%}", *(interval(scores(results)) for results in found), "", ""]
 
 
 if __name__ == "__main__":

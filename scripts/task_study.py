@@ -64,7 +64,7 @@ def small(args: argparse.Namespace) -> str:
         rows.append([env, f"{steps:,}", *(spread(scores(x)) for x in found), ess(found[0])])
         random = found[0]["references"]["random policy"]["final/return"]
         gaps += [*(scores(found[0]) - scores(found[-1])) / (solved - random)]
-    gap = f"\n\nThe first less the last, normalised: {interval(np.array(gaps), 2)}" * (len(args.algos) > 1)
+    gap = f"\n\nThe first less the last, normalised: {interval(np.array(gaps))}" * (len(args.algos) > 1)
     return table(["task", "steps", *args.algos, "effective sample size"], rows) + gap
 
 

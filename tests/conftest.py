@@ -3,14 +3,17 @@ import os
 import tempfile
 
 import pytest
+import scipy.linalg  # noqa: F401 (for the limit on its threads)
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import deeprl
 
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # two workers share the cores
+threadpool_limits(1)
 DATA_HOME = tempfile.TemporaryDirectory()  # the record of trusted code is not the user's own
 os.environ["XDG_DATA_HOME"] = DATA_HOME.name
 

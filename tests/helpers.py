@@ -9,6 +9,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import preloaded
 import psutil
 import torch
 from gymnasium import spaces
@@ -26,13 +27,17 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT /
 SMALL = {"algo__actor__hidden": [32, 32], "algo__critic__hidden": [32, 32], "algo__batch_size": 64}
 
 
-def command(module, *arguments, cwd=None):
-    call = [sys.executable, "-m", f"deeprl.{module}", *map(str, arguments)]
+def command(module, *arguments, cwd=None, fresh=False):
+    """`fresh` takes a new interpreter."""
+    arguments = [f"deeprl.{module}", *map(str, arguments)]
+    if not fresh:
+        return preloaded.run_module(arguments, cwd)
+    call = [sys.executable, "-m", *arguments]
     return subprocess.run(call, capture_output=True, text=True, cwd=cwd, env=ENVIRONMENT, timeout=300)
 
 
-def output(module, *arguments, cwd=None):
-    done = command(module, *arguments, cwd=cwd)
+def output(module, *arguments, **options):
+    done = command(module, *arguments, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

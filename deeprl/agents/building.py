@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from deeprl import settings
@@ -66,7 +67,8 @@ def make_spec(
 
 
 def make_agent(algo: settings.Neural, spec: Spec, device: str = "cpu") -> Agent:
-    with torch.device(device), OwnRandomness(spec.seeds[0]):
+    # On a busy machine, NumPy's threads would take seconds over the initial weights.
+    with torch.device(device), OwnRandomness(spec.seeds[0]), threadpool_limits(1, "blas"):
         return resolve(algo.agent, "algo.agent")(algo, spec)
 
 

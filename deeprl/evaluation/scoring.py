@@ -15,7 +15,8 @@ from deeprl.envs.task import Task
 from deeprl.errors import UserError
 from deeprl.evaluation.episodes import Episodes, episode_limit, table_policy
 from deeprl.parallel import forking, machine, workers
-from deeprl.report import curves
+from deeprl.report import aggregates, curves
+from deeprl.report.groups import read_summary
 from deeprl.runs import grid, saved
 from deeprl.runs.behavior import fixed_behavior
 from deeprl.runs.saved import Saved, SavedTable
@@ -82,7 +83,7 @@ def scores(
     if job.env.kind in ("gym", "log"):
         values = episode_scores(job, policies, count)
     else:
-        summary = curves.read_summary(directory)
+        summary = read_summary(directory)
         name = summary["curve"]
         rows, steps = curves.read_rows(directory, name), file[1].get("steps")
         own = [rows[(rows[:, 0] == k) & (rows[:, 1] <= (steps[k] if steps else np.inf)), 2] for k in chosen]
@@ -95,6 +96,6 @@ def scores(
             label = f"mean of {len(members)} runs {grid.label(stack[setting * job.runs].params)}".strip()
             samples[label] = {m: x[members].mean(1) for m, x in values.items()}
     return {
-        label: {m: dict(zip(("value", "low", "high"), curves.bootstrap(x))) for m, x in sample.items()}
+        label: {m: dict(zip(("value", "low", "high"), aggregates.bootstrap(x))) for m, x in sample.items()}
         for label, sample in samples.items()
     }

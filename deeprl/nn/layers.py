@@ -81,7 +81,7 @@ class MLP(nn.Module):
 
 
 def fuse(module: nn.Module) -> None:
-    """Give each `MLP` a faster kernel if there is one. It cannot then be exported, or differentiated twice."""
+    """Give each `MLP` a faster kernel if there is one, which cannot be exported or differentiated twice."""
     for mlp in module.modules():
         if (
             isinstance(mlp, MLP)

@@ -163,8 +163,9 @@ def _steps(calls: list[Call], threads: int) -> list[Callable[[], Any]]:
             steps += [_bound(call) for call, _ in group]
             continue
         instructions = fused([instruction for _, some in group for instruction in some])
-        for large, some in groupby(instructions, lambda x: threads > 1 and _is_large(x)):
-            steps += [_divided(x, pool, threads) for x in some] if large else [Program(list(some))]
+        for large, row in groupby(instructions, lambda x: threads > 1 and _is_large(x)):
+            some = list(row)
+            steps += [_divided(x, pool, threads) for x in some] if large else [Program(some)]
     return steps
 
 

@@ -1,4 +1,4 @@
-"""`metrics.csv` and TensorBoard's event files, which a resumed run cuts back to its checkpoint."""
+"""`metrics.csv`, `times.csv` and TensorBoard's event files, which resuming cuts back to the checkpoint."""
 
 import os
 import time
@@ -14,6 +14,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from deeprl.errors import Failure, UserError
 from deeprl.evaluation.outcome import Metrics
+from deeprl.report.curves import TIMES
 from deeprl.runs import grid
 from deeprl.training.stack import Report
 
@@ -36,10 +37,11 @@ class Logbook:
             if runs[0].seed != runs[-1].seed or k >= own_curves:
                 self._curves[folder / "mean"].append(k)
         self._buffers: dict[Path, BytesIO] = defaultdict(BytesIO)
-        self._events = ""
+        self._events, self._began = "", 0.0
 
     def _files(self) -> list[Path]:
-        return [*self.directory.glob(CSV), *self.directory.glob("tensorboard/**/events.out.tfevents.*")]
+        patterns = (CSV, TIMES, "tensorboard/**/events.out.tfevents.*")
+        return [path for pattern in patterns for path in self.directory.glob(pattern)]
 
     def check(self, saved: Mapping[str, Any]) -> None:
         """Refuse to continue from `saved` if rows from before it are gone."""
@@ -57,6 +59,9 @@ class Logbook:
                 path.unlink()
         if not sizes:
             self._buffers[Path(CSV)].write(b"run,seed,step,metric,value\n")
+        if TIMES not in sizes:
+            self._buffers[Path(TIMES)].write(f"step,seconds\n{step},0\n".encode())
+        self._began = time.monotonic() - saved.get("seconds", 0)
         self.last = {name: values.copy() for name, values in last.items()}
         self.failures = [f and Failure(*f) for f in saved.get("failures", self.failures)]
         self._events = f"events.out.tfevents.{time.time_ns()}"
@@ -74,6 +79,8 @@ class Logbook:
         for k, failure in enumerate(report.failures):
             if failure is not None and failure.step <= report.step and self.failures[k] is None:
                 self.failures[k] = failure
+        if report.clock:
+            self._buffers[Path(TIMES)].write(f"{report.step},{report.clock - self._began:.3f}\n".encode())
         if not report.metrics:
             return
         names, values = list(report.metrics), np.array(list(report.metrics.values()), np.float64)
@@ -109,4 +116,4 @@ class Logbook:
         with (self.directory / CSV).open("ab") as file:
             os.fsync(file.fileno())
         sizes = {path.relative_to(self.directory).as_posix(): path.stat().st_size for path in self._files()}
-        return {"sizes": sizes, "failures": self.failures}
+        return {"sizes": sizes, "failures": self.failures, "seconds": time.monotonic() - self._began}

@@ -27,6 +27,7 @@ from deeprl.training.learner import Plan
 from deeprl.training.logbook import Logbook
 from deeprl.training.stack import Report, Stack, split
 
+FIRST_STRIDE = 100  # steps
 STRIDE_SECONDS = 1.0  # how long the loop aims to leave the learners alone
 
 
@@ -99,17 +100,19 @@ class Training:
     def learn(self, signals: Signals, bar: tqdm, callback: Callback | None) -> None:
         job, every = self.job, self.job.log.every
         assert every is not None
-        stride, saved, reports, stopped = 100, time.monotonic(), list[Report](), False
+        warmup = job.algo.warmup if isinstance(job.algo, settings.Neural) else 0
+        stride, saved, reports, stopped = FIRST_STRIDE, time.monotonic(), list[Report](), False
         while self.step < job.steps and not all(self.logbook.failures) and not stopped:
             next_point = self.step - self.step % every + every if callback else job.steps
-            began, until = time.monotonic(), min(self.step + stride, next_point, job.steps)
+            phase_end = warmup if self.step < warmup else job.steps  # steps are far slower after it
+            began, until = time.monotonic(), min(self.step + stride, next_point, phase_end, job.steps)
             pending = self.stack.advance(_stops(self.step, until, every, job.steps))
             self.log(reports)  # while the learners work
             reports, seconds = pending(), max(time.monotonic() - began, 1e-6)
             done, self.step = until - self.step, until
             self.timings = {"speed/steps_per_second": done * len(self.logbook.runs) / seconds}
             aim = min(STRIDE_SECONDS, job.log.checkpoint_seconds)
-            stride = max(10, int(done * min(8, aim / seconds)))
+            stride = FIRST_STRIDE if until == warmup else max(10, int(done * min(8, aim / seconds)))
             if callback:
                 stopped, reports = self._ask(callback, reports), []
             bar.set_postfix_str(self._score(), refresh=False)

@@ -1,5 +1,6 @@
 """All of a job's runs as one learner, split over the cores."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import groupby
@@ -21,6 +22,7 @@ class Report(NamedTuple):
     step: int
     metrics: Metrics
     failures: list[Failure | None]
+    clock: float = 0.0  # `time.monotonic` when training reached the step, if this is a point of the curve
 
 
 class Shard:
@@ -28,7 +30,7 @@ class Shard:
 
     def __init__(self, plan: Plan, runs: Sequence[Run], spare: int) -> None:
         self.plan, self.learner, self.lag = plan, plan.make(runs, spare), int(spare > 0)
-        self.pending: list[tuple[int, Callable[[], Metrics], list[Failure | None], Arrays]] = []
+        self.pending: list[tuple[int, Callable[[], Metrics], list[Failure | None], Arrays, float]] = []
         # Each run's policy at the best point of its curve, with that point.
         self.best: Arrays = {"best/score": np.full(len(runs), -np.inf), "best/step": np.zeros(len(runs), int)}
 
@@ -38,16 +40,17 @@ class Shard:
         for step, measure in steps:
             learner.advance(step)
             if measure:
+                clock = time.monotonic()
                 measured, policy = learner.measure(), learner.policy() if self.plan.controls else {}
-                self.pending.append((step, measured, list(learner.failures()), policy))
+                self.pending.append((step, measured, list(learner.failures()), policy, clock))
                 reports += self.flush(self.lag)
         return reports
 
     def flush(self, keep: int = 0) -> list[Report]:
         reports = []
         while len(self.pending) > keep:
-            step, measured, failures, policy = self.pending.pop(0)
-            reports.append(Report(step, measured(), failures))
+            step, measured, failures, policy, clock = self.pending.pop(0)
+            reports.append(Report(step, measured(), failures, clock))
             if policy:
                 self._keep_best(reports[-1], policy)
         return reports
@@ -118,7 +121,12 @@ class Stack:
     def _reports(self, method: Callable[..., Any], *arguments: Any) -> Callable[[], list[Report]]:
         results = self._everywhere(method, *arguments)
         return lambda: [
-            Report(parts[0].step, joined([p.metrics for p in parts]), [f for p in parts for f in p.failures])
+            Report(
+                parts[0].step,
+                joined([p.metrics for p in parts]),
+                [f for p in parts for f in p.failures],
+                max(p.clock for p in parts),
+            )
             for parts in zip(*results())
         ]
 

@@ -11,7 +11,7 @@ import numpy as np
 from deeprl.evaluation.outcome import Outcome
 from deeprl.runs import grid, storage
 from deeprl.settings import Job
-from deeprl.text import aligned
+from deeprl.text import aligned, with_spread
 from deeprl.training.learner import Plan
 from deeprl.training.logbook import Logbook
 
@@ -52,13 +52,12 @@ def summarize(job: Job, plan: Plan, logbook: Logbook, outcome: Outcome, step: in
         best = {"params": runs[chosen[0]]["params"], "metric": plan.score, "value": float(np.mean(scores))}
         best |= {"run": chosen[0], "chosen_by": plan.chosen_by}
     metadata = {"format": storage.FORMAT, "steps": step, "curve": plan.curve, "best": best}
+    metadata["costs"] = plan.controls and not plan.maximize
     return metadata | {"references": outcome.references, "notes": plan.notes, **plan.metadata, "runs": runs}
 
 
 def _cell(values: Sequence[float]) -> str:
-    if not values:
-        return "-"
-    return f"{np.mean(values):.5g}" + (f" ± {np.std(values, ddof=1):.2g}" if len(values) > 1 else "")
+    return with_spread(values) if values else "-"
 
 
 def table(job: Job, plan: Plan, summary: dict[str, Any], directory: Path) -> str:

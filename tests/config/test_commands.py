@@ -114,7 +114,9 @@ def test_every_shipped_config_is_valid():
 
 
 def test_the_main_command_with_no_display(tmp_path):
-    printed = output("train", "steps=1200", "runs=2", "log.final_episodes=3", "log.points=2", cwd=tmp_path)
+    printed = output(
+        "train", "steps=1200", "runs=2", "log.final_episodes=3", "log.points=2", cwd=tmp_path, fresh=True
+    )
     (directory,) = (tmp_path / "runs").iterdir()
     assert "behaviour policy" in printed and directory.name in printed
     assert {"config.yaml", "system.json", "curve.png", "tensorboard"} <= set(os.listdir(directory))
@@ -141,10 +143,10 @@ def test_sweeps(tmp_path, launcher):
         "steps=2000",
         "hydra.sweep.dir=s",
     ]
-    output("train", *sweep, cwd=tmp_path)
+    output("train", *sweep, cwd=tmp_path, fresh=True)
     before = [(tmp_path / "s" / job / "metrics.csv").read_text() for job in "01"]
     (tmp_path / "s" / "1" / "summary.json").unlink()  # as after a pre-emption
-    output("train", *sweep, cwd=tmp_path)
+    output("train", *sweep, cwd=tmp_path, fresh=True)
     assert [(tmp_path / "s" / job / "metrics.csv").read_text() for job in "01"] == before
     assert (tmp_path / "s" / "1" / "summary.json").exists()
 

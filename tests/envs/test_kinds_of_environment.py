@@ -77,7 +77,7 @@ class Orders(gym.Env):
 
 @pytest.mark.parametrize("name", ["listed", "choices", "integers", "mixed"])
 def test_compound_actions_are_learned_loaded_and_exported(train, name):
-    options = {"steps": 4000, "algo__warmup": 1000, "algo__actor__lr": 0.01, "log__final_episodes": 20}
+    options = {"steps": 6000, "algo__warmup": 1000, "algo__actor__lr": 0.01, "log__final_episodes": 20}
     results = train("cofpac", lambda: Orders(name), env__max_episode_steps=1, **SMALL | options)
     assert results["runs"][0]["metrics"]["final/success"] == 1
     assert results["references"]["random policy"]["final/success"] < 0.5

@@ -10,7 +10,7 @@ from helpers import ROOT, checkpoint, csv_of, replay_of
 
 import deeprl
 from deeprl.evaluation import scoring
-from deeprl.report import curves
+from deeprl.report import curves, groups
 from deeprl.runs import storage
 from deeprl.runs.directory import read_job
 from deeprl.runs.exporting import Exported
@@ -56,7 +56,7 @@ def test_every_agent_loads_evaluates_plots_exports_and_resumes(copied, name):
         assert exported.numpy().reshape(actions.shape) == pytest.approx(actions, abs=1e-5)
 
     assert_unchanged()
-    assert curves.grouped([directory], summary["curve"])
+    assert curves.pooled(*groups.grouped([directory]).values(), summary["curve"])
     if "final/return" in (metrics := summary["runs"][0]["metrics"]):
         (scores,) = scoring.scores(read_job(directory), directory, 0, False, 1).values()
         assert scores["return"]["value"] == pytest.approx(metrics["final/return"], rel=1e-3)

@@ -13,7 +13,7 @@ BOLD = {"algo__actor__last_scale": 1.0, "algo__actor__lr": 0.03}  # so that acti
         ("td3", "Pendulum", {"behavior": "uniform", "algo__actor__columns": ["obs_0*obs_2", 1]}),
         ("sac", "Pendulum", {"algo__actor__activation": "tanh", "algo__standardize": False}),
         ("offpac", "Taxi-v4", {"log__episodes": 1}),
-        ("ace", "Baird", {}),
+        ("ace", "Random", {}),
     ],
 )
 def test_numpy_acts_as_pytorch_does(train, algo, env, options):

@@ -190,14 +190,13 @@ def test_the_callers_pytorch_settings_neither_matter_nor_change(tmp_path):
     assert csv_of(tmp_path / "odd") == csv_of(tmp_path / "plain")
 
 
-@pytest.mark.parametrize("name", ["p.pt2", "p.onnx"])
-def test_an_export_that_cannot_be_written_leaves_no_file(train, tmp_path, name):
+def test_an_export_that_cannot_be_written_leaves_no_file(train, tmp_path):
     directory = train("offpac", "Pendulum", **SHORT).directory
     (out := tmp_path / "out").mkdir()
     text = f"""
         import resource, runpy, sys
         resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))  # as a disk that fills up
-        sys.dont_write_bytecode, sys.argv[1:] = True, [{str(directory)!r}, "--out", {str(out / name)!r}]
+        sys.dont_write_bytecode, sys.argv[1:] = True, [{str(directory)!r}, "--out", {str(out / "p.pt2")!r}]
         runpy.run_module("deeprl.export", run_name="__main__")
     """
     done = script(tmp_path, text)

@@ -1,6 +1,5 @@
 import errno
 import functools
-import multiprocessing
 import os
 import random
 import signal
@@ -15,6 +14,7 @@ import pytest
 import safetensors.torch
 import torch
 from helpers import ENVIRONMENT, assert_gone, csv_of
+from preloaded import server
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import deeprl
@@ -33,17 +33,6 @@ JOBS = {
     "gem_etd": {"algo": "gem_etd", "env": "Baird", "steps": 3000, "runs": 3},
     "tabular": {"algo": "bounded_ac", "env": "GosaviSMDP", "steps": 3000, "runs": 3},
 }
-PRELOADED = [
-    f"deeprl.{name}"
-    for name in (
-        "launch",
-        "report.figures",
-        "training.loop",
-        "training.neural_plan",
-        "training.linear",
-        "envs.reacher",
-    )
-]
 
 
 class Killed(Exception):
@@ -109,8 +98,7 @@ def test_kill_9_at_twenty_random_moments(tmp_path, name):
     whole = deeprl.run(directory=tmp_path / "whole", **job | {"log.checkpoint_seconds": 60})
     directory, rng, mid_write = tmp_path / "broken", random.Random(0), 0
     partial = directory / f"{storage.CHECKPOINT}.partial"
-    arguments, server = job | {"directory": directory}, multiprocessing.get_context("forkserver")
-    server.set_forkserver_preload(PRELOADED)  # or each launch would spend seconds on imports
+    arguments = job | {"directory": directory}
     for kill in range(20):
         (process := server.Process(target=deeprl.run, kwargs=arguments)).start()
         wait_for_a_checkpoint(directory, process)
