@@ -40,6 +40,7 @@ Common keys:
   network=NAME          default, mlp, linear or linear_critics
   init=DIR              start from an earlier run's networks
   device=auto|cpu|cuda
+  precision=NAME        auto, float32 or bfloat16
   workers=N             cores to use (default: those that no other job has claimed)
   env.discount=G        the training discount
   hydra.run.dir=DIR     where the results go (default: a new folder in runs/)

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -98,32 +99,41 @@ def to_a_score() -> Iterator[Row]:
         yield row(ours, score, beside("without scoring", unscored), pinned=True)
 
 
+def seconds_a_step(timing: Timing) -> float:
+    """From the first logged point to the last, by the job's own clock."""
+    directory = timing.stdout.rpartition("Run directory: ")[2].strip()
+    steps, seconds = np.loadtxt(Path(directory, "times.csv"), delimiter=",", skiprows=2).T
+    return (seconds[-1] - seconds[0]) / (steps[-1] - steps[0])
+
+
 def equal_settings() -> Iterator[Row]:
-    """TD3's published update, once a step on batches of 256, for 10,000 random Pendulum steps on one core."""
-    for width in (64, 256):
-        theirs = f"--env Pendulum-v1 --steps 10000 --discount 0.99 --episodes 1 --hidden {width} {width}"
-        for name, line in (
-            ("Stable-Baselines3", "sb3"),
-            ("SBX", "sbx"),
-            ("SBX, 32 to a call", "sbx --every 1"),
+    """The published updates, once a step on batches of 256, online on Pendulum, on one core."""
+    for algo, width in product(("td3", "sac"), (64, 256)):
+        timings = [
+            peer(f"{algo} --env Pendulum-v1 --steps 10000 --hidden {width} {width} --calls {n}")
+            for n in ARGS.calls
+        ]
+        whole, steady = (min(found[key] for found, _ in timings) for key in ("seconds", "steady"))
+        yield f"{algo}, {width}-{width}, SBX", whole, timings[0][1], f"{1 / steady:,.0f} steps a second"
+        ours = f"train algo={algo} recipe=paper env=Pendulum algo.batch_size=256 algo.warmup=100 algo.envs=1"
+        ours += "".join(f" algo.{part}.hidden=[{width},{width}]" for part in ("actor", "critic"))
+        ours += " log.episodes=1 log.final_episodes=1"
+        for precision, (runs, steps) in product(
+            ARGS.precisions, [(1, 10_000), (30, 800)][: 1 + (width == 64)]
         ):
-            found, memory = peer(f"{line} {theirs}")
-            yield f"{width}-{width}, {name}", found["seconds"], memory, ""
-        ours = "train algo=td3 recipe=paper env=Pendulum behavior=uniform steps=10000"
-        ours += " algo.batch_size=256 algo.warmup=100"
-        sizes = " ".join(f"algo.{part}.hidden=[{width},{width}]" for part in ("actor", "critic"))
-        yield row(f"{ours} {sizes} {UNSCORED}", shown=f"{width}-{width}, ours", pinned=True)
+            line = f"{ours} precision={precision} runs={runs} steps={steps} log.every={steps // (5 if runs == 1 else 2)}"
+            timing = command(line, pinned=True)
+            rate = runs / seconds_a_step(timing)
+            remark = f"{rate:,.0f} steps a second, {rate * steady:.2f} × SBX's"
+            remark += f"; the command {whole / timing.seconds:.2f} ×" * (runs == 1)
+            yield f"{algo}, {width}-{width}, ours, {runs} runs, {precision}", *timing[:2], remark
 
 
 def online() -> Iterator[Row]:
-    """300,000 steps of Walker2d on one core. SBX's time is extended from 10,000."""
-    found, memory = peer("sac --env Walker2d-v5 --steps 10000")
-    yield "SBX SAC, 32 updates to a call", 30 * found["seconds"], memory, ""
-    yield row(
-        "train env=Walker2d steps=300000",
-        score,
-        pinned=True,
-    )
+    """Walker2d on one core. SBX's time is extended from 20,000 steps."""
+    found, memory = peer("sac --env Walker2d-v5 --steps 20000")
+    yield "SBX SAC, 300,000 steps", 300_000 * found["steady"], memory, ""
+    yield row("train env=Walker2d steps=300000", score, pinned=True)
 
 
 def learning_alone(what: str, advance: Callable[[int, int], None], runs: int, steps: int) -> Row:
@@ -290,6 +300,10 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)} (default: all but gpu)")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has the bench extra")
     parser.add_argument("--sbx", nargs="*", default=SBX, help="the peer's settings in to_a_score")
+    parser.add_argument(
+        "--calls", nargs="*", default=[32, 128], help="SBX's updates to a call; the faster counts"
+    )
+    parser.add_argument("--precisions", nargs="*", default=["float32"], help="ours, in equal_settings")
     ARGS = parser.parse_args()
     if unknown := set(ARGS.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(unknown)}")

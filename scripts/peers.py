@@ -74,16 +74,21 @@ def saved(args: argparse.Namespace) -> dict[str, Any]:
     return seconds
 
 
-def online_sac(args: argparse.Namespace) -> dict[str, Any]:
-    """SBX's SAC with its defaults and 32 updates to a call, once it has compiled."""
-    import gymnasium as gym
-    from sbx import SAC
-
-    model = SAC("MlpPolicy", gym.make(args.env), train_freq=32, gradient_steps=32, seed=args.seed)
-    model.learn(640)
+def online(args: argparse.Namespace) -> dict[str, Any]:
+    """SBX with its defaults, and `--calls` updates to a call. `steady` leaves out its start and compiling."""
     began = time.perf_counter()
-    model.learn(args.steps, reset_num_timesteps=False)
-    return {"seconds": time.perf_counter() - began}
+    import gymnasium as gym
+    import sbx
+
+    sizes = {"net_arch": args.hidden} if args.hidden else {}
+    model = getattr(sbx, args.peer.upper())(
+        "MlpPolicy", gym.make(args.env), train_freq=args.calls, gradient_steps=args.calls, policy_kwargs=sizes
+    )
+    model.learn(640)
+    started, done = time.perf_counter(), model.num_timesteps
+    model.learn(args.steps - done, reset_num_timesteps=False)
+    now = time.perf_counter()
+    return {"seconds": now - began, "steady": (now - started) / (model.num_timesteps - done)}
 
 
 def offline(args: argparse.Namespace) -> dict[str, Any]:
@@ -136,7 +141,7 @@ def mdptoolbox(args: argparse.Namespace) -> dict[str, Any]:
 
 
 PEERS = {"sb3": learn, "sbx": learn, "saved": saved, "q_learning": mdptoolbox, "policy_iteration": mdptoolbox}
-PEERS |= {"sac": online_sac, "iql": offline, "td3bc": offline}
+PEERS |= {"sac": online, "td3": online, "iql": offline, "td3bc": offline}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -148,6 +153,7 @@ if __name__ == "__main__":
     parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--hidden", type=int, nargs="*", help="the actor's two widths, then the critic's")
     parser.add_argument("--every", type=int, help="steps for each update, with 32 updates to a call")
+    parser.add_argument("--calls", type=int, default=32, help="updates to a call, for sac and td3")
     parser.add_argument("--tau", type=float, default=0.005, help="the target rate")
     parser.add_argument("--points", type=int, default=1, help="scorings")
     parser.add_argument("--episodes", type=int, default=100, help="for each scoring")

@@ -1,5 +1,6 @@
 """The manual's examples, run from their pages."""
 
+import inspect
 import json
 import re
 import shlex
@@ -7,7 +8,8 @@ import shlex
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, output, script
+import yaml
+from helpers import ROOT, output
 
 import deeprl
 
@@ -76,7 +78,63 @@ def test_a_linear_rule(follow):
     assert all(run["metrics"]["error/value"] < 2 for run in summary("residual")["runs"])  # from 5.3
 
 
-def test_the_python_page(tmp_path):
-    blocks = re.findall(BLOCK, (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
-    done = script(tmp_path, "\n".join(code for _, language, code in blocks if language == "python"))
-    assert done.returncode == 0 and len(list(tmp_path.glob("runs/*/summary.json"))) == 3, done.stderr
+def blocks(page):
+    return [(language, code) for _, language, code in re.findall(BLOCK, (ROOT / page).read_text(), re.DOTALL)]
+
+
+def run_page(page, **changes):
+    """Its Python and its commands, in order. Returns the Python's variables, and what the commands print."""
+    names, printed = {"__name__": "page"}, ""
+    for language, code in blocks(page):
+        for old, new in changes.items():
+            code = re.sub(rf"\b{old}=\S+", new, code)
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines() if language == "sh" else ():
+            if (words := shlex.split(line, comments=True))[:2] == ["python", "-m"]:
+                printed += output(words[2].removeprefix("deeprl."), *words[3:])
+    return names, printed
+
+
+def test_the_python_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_page("docs/python.md")[0]["stopped"]["steps"] < 20_000
+    assert len(list(tmp_path.glob("runs/*/summary.json"))) == 3
+
+
+def test_the_reference_lists_the_whole_api():
+    reference = section("python.md", "Reference")
+    assert all(re.search(rf"`(deeprl\.)?{name}\b", reference) for name in deeprl.__all__)
+    assert all(f"`{name}`" in reference for name in [*inspect.signature(deeprl.run).parameters][:-1])
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = run_page("docs/tutorial.md")[0]
+    assert page["results"]["best"]["value"] > -2 and (tmp_path / "runs/tank/emphasis.png").exists()
+    assert page["emphasis"][50] > 3 * page["emphasis"][25]  # at the levels 0.6 and 0.35
+    low, high = page["exported"](torch.tensor([[0.3], [0.9]]))
+    assert low > 0.9 and high < 0.1 and page["policy"]([0.3]) == pytest.approx(low.numpy(), abs=1e-5)
+
+
+def test_from_a_sweep_to_a_figure_and_a_search(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    brief = "steps=300 env.max_episode_steps=20 log.points=2 log.final_episodes=3 workers=1"
+    assert "| cofpac over offpac |" in run_page("docs/studies.md", steps=brief)[1]
+    found = yaml.safe_load((tmp_path / "runs/search/optimization_results.yaml").read_text())
+    assert found["best_value"] == max(summary(f"search/{k}")["best"]["value"] for k in range(4))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))],
+    ids=lambda page: page.name,
+)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        assert (target := page.parent / name if name else page).exists(), name
+        headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (
+            name,
+            anchor,
+        )

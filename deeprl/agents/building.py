@@ -18,7 +18,6 @@ from deeprl.naming import is_ours, resolve
 from deeprl.nn import state
 from deeprl.nn.actor import Policy
 from deeprl.nn.distributions import Distribution
-from deeprl.nn.encoders import ConvEncoder
 from deeprl.nn.optim import Optimizer
 from deeprl.nn.spec import Spec
 from deeprl.nn.target import Target
@@ -47,9 +46,7 @@ def make_spec(
     encoding: Encoding | None = None,
 ) -> Spec:
     """`features` is what `features_of` returns."""
-    encoder = algo.encoder or "flatten"
-    if encoder == "auto":
-        encoder = ConvEncoder if codec.is_image and algo.actor.columns is None else "flatten"
+    encoder = codec.encoder(algo.encoder, algo.actor.columns)
     image = codec.is_image and encoder != "flatten"
     tensors = {name: torch.tensor(array, dtype=torch.float32) for name, array in (features or {}).items()}
     return Spec(

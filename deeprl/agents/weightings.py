@@ -168,7 +168,6 @@ class Emphasis(Interest):
 
     def weight(self, batch: Batch, rho: Tensor) -> Tensor:
         m = self(batch.obs, batch.interest)
-        spread = (
-            torch.ones_like(m) if self.link == "start" else batch.interest
-        )  # the start's flows everywhere
+        # Under `start`, the interest reaches every later step, so the weight should not narrow as it does.
+        spread = torch.ones_like(m) if self.link == "start" else batch.interest
         return m if self.link == "linear" else self.bounded(m, spread)

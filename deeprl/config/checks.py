@@ -177,6 +177,8 @@ def complete(job: Job, given: Collection[str], recipe: str) -> Job:
         raise UserError(f"algo={job.algo.name} has no network: leave network out")
     elif job.device == "cuda":
         raise UserError(f"algo={job.algo.name} runs on the CPU only: leave device out")
+    elif job.precision == "bfloat16":
+        raise UserError(f"algo={job.algo.name} has no network, and computes in float64: leave precision out")
     elif job.env.interest is not None:
         raise UserError(f"algo={job.algo.name} takes no env.interest")
     check_behavior(job.behavior, job.env)

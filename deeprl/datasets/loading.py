@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from deeprl import settings
 from deeprl.config.conversion import convert
 from deeprl.datasets import provenance
-from deeprl.datasets.logs import Dataset, read_log
+from deeprl.datasets.dataset import Dataset
+from deeprl.datasets.logs import read_log
 from deeprl.datasets.transitions import Transitions, transitions
 from deeprl.envs import building
 from deeprl.envs.encoding import Encoding

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from numpy import ndarray
 
+from deeprl.cells import Table
 from deeprl.envs.encoding import LARGEST_ID, MOST_LABELS, Encoding, Label, distinct, positions
 from deeprl.errors import UserError
-from deeprl.tables import Table
 from deeprl.text import abridged
 
 _ID = r"(.*_)?(id|code|type|kind|category|class|mode|state|status)"

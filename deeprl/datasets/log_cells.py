@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from deeprl.cells import NOT_A_NUMBER, NOT_UTF8, Table
 from deeprl.datasets.log_categories import Categories, Labels
 from deeprl.errors import UserError
 from deeprl.nn.layout import Layout
-from deeprl.tables import NOT_A_NUMBER, NOT_UTF8, Table
 
 _NEW_LABEL = "is not among the policy's categories"
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy import ndarray
 
+from deeprl.cells import Table
 from deeprl.errors import UserError
-from deeprl.tables import Table
 from deeprl.text import normal
 
 SPELLINGS = {  # of a role's patterns, the first that matches any column counts

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy import ndarray
 
-from deeprl.tables import Table
+from deeprl.cells import Table
 
 _STAMP = r"(.*_)?(time_?stamps?|date_?time|date|ts|unix_?time)(_.*)?|(created|recorded|logged)(_at)?"
 _COUNTER = r"t|((global|env|episode|time)_?)?(steps?|tick|frame)(_(id|index|number|count))?|seq(uence)?"

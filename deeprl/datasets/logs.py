@@ -1,11 +1,7 @@
-"""Logged transitions, checked and put in the replay's layout."""
+"""Reading a log file into a `Dataset`."""
 
-import hashlib
-import json
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -15,7 +11,9 @@ from msgspec import Meta
 from numpy import ndarray
 
 from deeprl import settings
-from deeprl.datasets import log_columns, log_files, log_order, log_times
+from deeprl.cells import Table
+from deeprl.datasets import log_columns, log_files, log_order, log_times, minari_logs
+from deeprl.datasets.dataset import Dataset
 from deeprl.datasets.log_categories import Categories
 from deeprl.datasets.log_cells import Cells
 from deeprl.datasets.log_columns import Names
@@ -25,64 +23,9 @@ from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
 from deeprl.memory import require_memory
 from deeprl.nn.layout import Layout
-from deeprl.tables import Table
 
 Bounds = float | list[float] | None
 CandidateColumns = tuple[str, Sequence[str]]  # what they hold of a policy to assess, and their names
-
-
-@dataclass
-class Dataset:
-    """Rows in order of episode, with unscaled observations and rewards, and an interest of 1.
-
-    `columns` holds the file's names for each role, and `notes` tell the user how it was read. A log is
-    `scattered` if its rows could not be joined into episodes. `others` holds the cells of a candidate's
-    columns and, on request, of the unused ones.
-    """
-
-    rows: ndarray
-    codec: Codec
-    encoding: Encoding
-    has_propensities: bool
-    time_limit: int | None
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    scattered: bool = False
-    inferred_actions: bool = False
-    others: dict[str, ndarray] = field(default_factory=dict)
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.codec.observations, self.codec.action_columns)
-
-    def column(self, name: str) -> ndarray:
-        return self.rows[:, self.layout.slices[name].start]
-
-    @cached_property
-    def episode(self) -> ndarray:
-        """Each row's episode, from 0."""
-        return np.cumsum(self.column("first"), dtype=np.int64) - 1
-
-    def held_out(self, share: float) -> ndarray:
-        """Whether each row is kept from training: evenly spread episodes, never the first."""
-        return np.floor((self.episode + 1) * share + 1e-9) > np.floor(self.episode * share + 1e-9)
-
-    def split_where_changing(self, labels: ndarray) -> None:
-        """End an episode wherever the next row has another label."""
-        changes = np.flatnonzero(labels[1:] != labels[:-1])
-        self.column("last")[changes] = self.column("first")[changes + 1] = 1
-        self.__dict__.pop("episode", None)
-
-    def digest(self) -> str:
-        """Of everything that was read, whatever the file's format."""
-        facts = json.dumps([self.codec.to_json(), self.has_propensities, self.time_limit])
-        digest = hashlib.sha256(facts.encode())
-        digest.update(self.rows.data)
-        return digest.hexdigest()
-
-    def fingerprint(self, count: int) -> int:
-        """Of two columns of the first rows. Runs of format 1 know their log by nothing else."""
-        return zlib.crc32(np.stack([self.column("obs")[:count], self.column("reward")[:count]]).tobytes())
 
 
 def declared_actions(
@@ -224,8 +167,8 @@ def read_log(
     mapping = columns or {}
     for role in mapping.keys() - log_columns.SPELLINGS.keys():
         raise UserError(f"env.columns.{role} is unknown; choose from {', '.join(log_columns.SPELLINGS)}")
-    if codec is None and log_files.is_minari(path):
-        dataset = log_files.open_minari(path)
+    if codec is None and minari_logs.is_minari(path):
+        dataset = minari_logs.open_minari(path)
         codec = Codec(dataset.observation_space, dataset.action_space)
 
     expected = "obs_0…, action_0… and reward (env.columns maps other names)"

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy import ndarray
 
+from deeprl.datasets.dataset import Dataset
 from deeprl.datasets.hashing import row_hashes, scrambled
-from deeprl.datasets.logs import Dataset
 from deeprl.errors import UserError
 from deeprl.tables import read_arrays
 

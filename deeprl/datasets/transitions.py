@@ -7,7 +7,7 @@ import torch
 
 from deeprl.datasets import good_part
 from deeprl.datasets.behavior_fit import CHUNK, BehaviorFit
-from deeprl.datasets.logs import Dataset
+from deeprl.datasets.dataset import Dataset
 from deeprl.nn.layout import Layout
 from deeprl.nn.replay import Replay
 from deeprl.nn.scaler import Scaler

@@ -1,7 +1,7 @@
 """Between named values, as a log or a table of features holds them, and the numbers that learners use."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -31,13 +31,13 @@ def positions(labels: Sequence[Label]) -> dict[str, int]:
     return {text.lower(): k for text, k in exact.items() if text.lower() in FLAGS} | exact
 
 
-def distinct(column: str, labels: list[Label]) -> list[Label]:
-    """`labels`, unless two of them differ only in letter case, and so may be one."""
-    seen: dict[str, Label] = {}
+def distinct(where: str, labels: list, key: Callable[[Any], Any] = lambda x: str(x).casefold()) -> list:
+    """`labels`, unless two of them may be one: by default, two that differ only in letter case."""
+    seen: dict[Any, Label] = {}
     for label in labels:
-        if (other := seen.setdefault(str(label).casefold(), label)) != label:
+        if (other := seen.setdefault(key(label), label)) != label:
             raise UserError(
-                f"in {column}, is {other!r} the same as {label!r}? Spell them alike, or rename one"
+                f"in {where}, is {other!r} the same as {label!r}? Spell them alike, or rename one"
             )
     return labels
 

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from deeprl.envs.encoding import Encoding
 from deeprl.envs.spaces import Codec
 from deeprl.envs.task import Interest, Task
 from deeprl.finite.features import state_features
@@ -27,6 +28,8 @@ class ModelTask(Task):
         rows: each state's observation.
     """
 
+    encoding: Encoding
+
     def __init__(self, mdp: MDP, restarts: bool, interest: Interest | None, from_start: bool) -> None:
         self.mdp, self.interest, self.from_start = mdp, interest, from_start
         self.encoding, self.rows = state_features(mdp)
@@ -44,9 +47,7 @@ class ModelTask(Task):
         horizon = int(np.clip(3 / max(1 - self.discount, 1e-9), SHORTEST, LONGEST))
         self.time_limit = horizon if restarts or not learned.ends.any() else None
         self.is_stock, self.vector, self.close = True, 0, lambda: None
-
-    def simulators(self, count: int) -> "ModelSimulators":
-        return ModelSimulators(self, count)
+        self.fast = "a finite MDP"
 
 
 def _begin(world: World, which: ndarray, state: ndarray, streams: ndarray) -> None:

@@ -18,6 +18,7 @@ FAST = {
     ),
     "Ant-v5": "deeprl.envs.locomotion:Ants",
     "Humanoid-v5": "deeprl.envs.locomotion:Humanoids",
+    "a finite MDP": "deeprl.envs.model:ModelSimulators",
 }
 
 
@@ -62,8 +63,6 @@ class GymSimulators:
 
 
 def simulators(task: Task, count: int) -> Simulators:
-    if hasattr(task, "simulators"):
-        return task.simulators(count)
     if task.vector:
         return VectorSimulators(task)
     return (pkgutil.resolve_name(FAST[task.fast]) if task.fast else GymSimulators)(task, count)

@@ -160,6 +160,12 @@ class Codec:
             and np.dtype(self.observation_space.dtype).kind != "f"
         )
 
+    def encoder(self, given: Any, columns: Any) -> Any:
+        """`algo.encoder` with `auto` decided. An actor that is held to `columns` reads no image."""
+        if given == "auto":
+            return "deeprl.nn.encoders:ConvEncoder" if self.is_image and columns is None else "flatten"
+        return given or "flatten"
+
     def flatten(self, observation: Any) -> ndarray:
         return _flattened(self.observation_space, observation)
 

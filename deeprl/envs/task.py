@@ -12,6 +12,7 @@ import numpy as np
 from deeprl import seeding
 from deeprl.envs import inspection
 from deeprl.envs.adapter import Adapter
+from deeprl.envs.encoding import Encoding
 from deeprl.envs.spaces import Codec
 from deeprl.errors import UserError
 
@@ -56,6 +57,7 @@ class Task:
     is_stock: bool = False
     obeys_masks: bool = False
     single: bool = False
+    encoding: Encoding | None = field(init=False, default=None)  # the observation's names, if it has any
     from_start: bool = field(init=False, default=False)  # whether only first steps have interest
     generators: tuple[str, ...] = field(init=False, default=())  # the global ones that it draws from
     repeats: bool = field(init=False, default=True)  # whether a trial is known to go the same way twice

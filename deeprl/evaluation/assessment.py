@@ -11,9 +11,10 @@ import numpy as np
 import deeprl
 from deeprl import settings
 from deeprl.config import compose, conversion
+from deeprl.datasets.dataset import Dataset
 from deeprl.datasets.loading import MODELLED, load_log
 from deeprl.datasets.log_order import SCATTERED
-from deeprl.datasets.logs import CandidateColumns, Dataset
+from deeprl.datasets.logs import CandidateColumns
 from deeprl.envs import building
 from deeprl.envs.encoding import Encoding
 from deeprl.envs.spaces import Codec

@@ -10,7 +10,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from deeprl.datasets.behavior_fit import fill
-from deeprl.datasets.logs import Dataset
+from deeprl.datasets.dataset import Dataset
 from deeprl.envs.encoding import Label, as_text, positions
 from deeprl.errors import UserError
 from deeprl.nn.actor import Policy

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from deeprl.datasets.logs import Dataset
+from deeprl.datasets.dataset import Dataset
 from deeprl.evaluation.regressions import (
     Residuals,
     alike_means,

@@ -8,8 +8,8 @@ import torch
 from numpy import ndarray
 
 from deeprl.datasets.behavior_fit import fill
+from deeprl.datasets.dataset import Dataset
 from deeprl.datasets.hashing import row_hashes
-from deeprl.datasets.logs import Dataset
 from deeprl.datasets.transitions import Transitions, transitions
 from deeprl.evaluation.choices import Choices
 from deeprl.evaluation.estimators import DIRECT, Fit, Steps

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from deeprl.datasets.logs import Dataset
+from deeprl.datasets.dataset import Dataset
 from deeprl.envs.encoding import by_position
 from deeprl.errors import UserError, needs_extra
 from deeprl.text import abridged

@@ -12,8 +12,8 @@ from numpy import ndarray
 
 from deeprl import settings
 from deeprl.datasets import provenance
+from deeprl.datasets.dataset import Dataset
 from deeprl.datasets.loading import holdout_share, load_log
-from deeprl.datasets.logs import Dataset
 from deeprl.envs.encoding import Encoding
 from deeprl.errors import UserError
 from deeprl.runs import saved, storage

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from deeprl.cells import Table
+from deeprl.envs.encoding import distinct
 from deeprl.errors import UserError
 from deeprl.finite.by_state import MAX_BYTES, start_distribution
 from deeprl.finite.layouts import arrange
 from deeprl.finite.mdp import MDP
 from deeprl.finite.terminals import as_names, listed, terminal_notes
-from deeprl.tables import Table, read_arrays, read_table
+from deeprl.tables import read_arrays, read_table
 
 MAX_PAIRS = 50_000_000
 COLUMNS = "state, action, next_state, probability and reward (or cost)"
@@ -118,14 +120,9 @@ def _names(file: Path, kind: str, labels: pl.Series) -> list[str]:
     """In numeric order if all are whole numbers, and otherwise in order of appearance."""
     names = labels.unique(maintain_order=True)
     numbers = names.cast(pl.Float64, strict=False)
-    numeric = not numbers.null_count()
-    keys = numbers if numeric else names.str.to_lowercase()
-    if (alike := keys.is_duplicated()).any() and (numeric or kind == "state"):
-        first, second = names.filter(keys == keys.filter(alike)[0])[:2]
-        raise UserError(
-            f"{file}: is {kind} {first!r} the same as {second!r}? Spell them alike, or rename one"
-        )
-    return (names.gather(numbers.arg_sort()) if numeric else names).to_list()
+    if not numbers.null_count():
+        return distinct(f"the {kind}s of {file}", names.gather(numbers.arg_sort()).to_list(), float)
+    return distinct(f"the states of {file}", names.to_list()) if kind == "state" else names.to_list()
 
 
 def _rewards(table: Table, column: str, barring: float) -> np.ndarray:

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
+from deeprl.finite.improvement import Solution, backup
 from deeprl.finite.mdp import MDP
-from deeprl.finite.optimal import Solution, backup
 from deeprl.memory import require_memory
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deeprl.errors import UserError
+from deeprl.finite.improvement import Solution, evaluate
 from deeprl.finite.mdp import MDP
-from deeprl.finite.optimal import Solution, evaluate
 from deeprl.text import aligned, write_csv
 
 SHOWN_STATES = 20  # the most visited, of those with a choice

@@ -11,12 +11,13 @@ from deeprl import settings
 from deeprl.envs.building import call_with_options
 from deeprl.errors import UserError
 from deeprl.finite import optimal
+from deeprl.finite.improvement import Solution, evaluate
 from deeprl.finite.mdp import MDP
 from deeprl.naming import resolve
 from deeprl.runs import storage
 
 
-def _require_learnable(mdp: MDP, best: optimal.Solution) -> None:
+def _require_learnable(mdp: MDP, best: Solution) -> None:
     """The learners keep finite values and one gain, so they take fewer problems than `solve` does."""
     for state in np.flatnonzero(np.isinf(best.values))[:1]:
         raise UserError(
@@ -53,7 +54,7 @@ class Scores:
     def _score(self, policy: ndarray) -> float:
         """NaN for a policy that has no value under the criterion, such as one that never terminates."""
         with suppress(UserError):
-            return optimal.score(self.mdp, *optimal.evaluate(self.mdp, policy, self.best.values))
+            return optimal.score(self.mdp, *evaluate(self.mdp, policy, self.best.values))
         return np.nan
 
     def _against_optimum(self, score: ndarray | float) -> dict:

@@ -22,16 +22,19 @@ DEPTH = 256  # terms of a matrix product that are summed in one pass
 SCRATCH = 9 * BLOCK  # holds 4 slots, or a strip of `DEPTH` rows and a tile, on any processor
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_helper = numba.njit(no_cpython_wrapper=True, fastmath={"contract"}, **_OPTIONS)
+_INNER = _OPTIONS | {"no_cpython_wrapper": True}
+_helper = numba.njit(fastmath={"contract"}, **_INNER)
 
 
-@intrinsic
-def _floats(_: Any, address: Any) -> Any:
+def _pointer(_: Any, address: Any) -> Any:
     """The memory at an address, to be indexed like an array."""
     signature = types.CPointer(types.float32)(address)
     return signature, lambda context, builder, signature, arguments: builder.inttoptr(
         arguments[0], context.get_value_type(signature.return_type)
     )
+
+
+_floats: Any = intrinsic(_pointer)
 
 
 @_helper
@@ -110,7 +113,7 @@ def _elementwise(table: ndarray, scale: float, scratch: int, at: ndarray) -> Non
                     _copy(rows, columns, target, table[1, 2], table[1, 3], scratch, columns, 1)
 
 
-@numba.njit(no_cpython_wrapper=True, fastmath={"contract", "reassoc"}, **_OPTIONS)
+@numba.njit(fastmath={"contract", "reassoc"}, **_INNER)
 def _dot(table: ndarray, scale: float) -> None:
     """y[i, j] += scale · Σ_k a[i, j, k] b[i, j, k]."""
     width, length = table[0, 2], table[0, 3]

@@ -68,7 +68,10 @@ _LIBRARY = torch.library.Library("deeprl", "DEF")
 _LIBRARY.impl(_LIBRARY.define("norm_relu(Tensor x) -> (Tensor, Tensor)"), _norm_relu, "CPU")
 _LIBRARY.impl(_LIBRARY.define("norm_grad(Tensor grad, Tensor x, Tensor stats) -> Tensor"), _norm_grad, "CPU")
 # Each takes the operator's arguments, and then its results.
-KERNELS = {torch.ops.deeprl.norm_relu.default: _forward, torch.ops.deeprl.norm_grad.default: _backward}
+KERNELS: dict[Any, Any] = {
+    torch.ops.deeprl.norm_relu.default: _forward,
+    torch.ops.deeprl.norm_grad.default: _backward,
+}
 
 
 class NormReLU(torch.autograd.Function):

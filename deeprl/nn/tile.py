@@ -57,8 +57,7 @@ def _emit(context: Any, code: Any, signature: Any, arguments: Any) -> None:
         code.store(x, place, align=4)
 
 
-@intrinsic
-def tile(
+def _tile(
     _: Any, rows: Any, depth: Any, y: Any, y_row: Any, a: Any, a_row: Any, a_step: Any, b: Any, c: Any,
     c_row: Any, alpha: Any, beta: Any, floor: Any,
 ) -> Any:  # fmt: skip
@@ -67,3 +66,6 @@ def tile(
     Matrices are given by their addresses and strides. b is contiguous, and has `depth` rows.
     """
     return types.void(*[types.intp] * 10, *[types.float32] * 3), _emit
+
+
+tile: Any = intrinsic(_tile)

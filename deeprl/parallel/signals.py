@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,17 +12,22 @@ STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2
 
 
 class Signals:
-    """Holds back stop signals until the loop has saved a checkpoint. A second one is not held."""
+    """Holds back stop signals until the loop has saved a checkpoint. A second one is not held.
+
+    Slurm signals a job and its step together, so a repeat within a second counts only if it is a Ctrl-C.
+    """
 
     def __init__(self) -> None:
         self.held: list[int] = []
         self.original: dict[int, Any] = {}
+        self.since = 0.0
 
     def __call__(self, number: int, frame: Any) -> None:
-        if number in self.held:
-            self.deliver()
-        else:
+        if number not in self.held:
             self.held.append(number)
+            self.since = time.monotonic()
+        elif number == signal.SIGINT or time.monotonic() > self.since + 1:
+            self.deliver()
 
     def deliver(self) -> None:
         """Hand each to its earlier handler, which usually ends the process. Slurm's may requeue it."""

@@ -69,7 +69,7 @@ def of_curves(panels: Sequence[Panel], statistic: str, x: str) -> Figure:
     columns = len(panels) if len(panels) < 4 else math.ceil(math.sqrt(len(panels)))
     rows, order = -(-len(panels) // columns), [*dict.fromkeys(x for panel in panels for x in panel.bands)]
     figure = Figure(figsize=(max(7, 3.8 * columns), 1.4 + 2.9 * rows), layout="constrained")
-    lines = {}
+    lines: dict[Any, Any] = {}
     for k, (title, metric, bands) in enumerate(panels):
         draw(axes := figure.add_subplot(rows, columns, k + 1), bands, metric, order=order)
         axes.set(title=_plain(title), xlabel=x)
@@ -77,7 +77,7 @@ def of_curves(panels: Sequence[Panel], statistic: str, x: str) -> Figure:
             axes.xaxis.set_major_formatter("{x:g}")
         lines |= {line.get_label(): line for line in axes.lines}
     if len(lines) <= MOST_IN_LEGEND:
-        style = {"frameon": False, "fontsize": "small", "ncols": min(len(lines), 1 + columns)}
+        style: dict[str, Any] = {"frameon": False, "fontsize": "small", "ncols": min(len(lines), 1 + columns)}
         figure.legend(handles=[*lines.values()], loc="outside lower center", title=statistic, **style)
     return figure
 
@@ -100,7 +100,7 @@ def of_comparison(comparison: Comparison) -> Figure:
     _draw_intervals(
         means, comparison.interquartile_means, True, title="Interquartile mean", xlabel="normalised score"
     )
-    bands = {m: Band(comparison.thresholds, *x, np.zeros(0)) for m, x in comparison.profiles.items()}
+    bands = {m: Band._make([comparison.thresholds, *x, None]) for m, x in comparison.profiles.items()}
     _draw_bands(profiles, bands, comparison.methods)
     _tidy(profiles, title="Performance profile", xlabel="normalised score τ", ylabel="share of runs above τ")
     for axes in others:

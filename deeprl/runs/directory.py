@@ -58,7 +58,8 @@ def holds(directory: Path, job: Job) -> bool:
     if not (directory / CONFIG).is_file():
         return False
     stored, wanted = (dict(conversion.leaves(c)) for c in (read_config(directory), conversion.to_plain(job)))
-    if any(stored.get(key) != wanted.get(key) for key in (stored | wanted).keys() - _NOT_THE_JOB):
+    known = stored if stored["env.seed_bits"] == 64 else stored | wanted  # format 1 had fewer settings
+    if any(stored.get(key) != wanted.get(key) for key in known.keys() - _NOT_THE_JOB):
         return False
     job.env.seed_bits = stored["env.seed_bits"]
     return True

@@ -25,11 +25,8 @@ ACTIVATIONS: dict[str, Callable[[ndarray], ndarray]] = {
 
 def has_plain_actor(algo: Mapping[str, Any], codec: Codec) -> bool:
     """Whether the actor is the built-in one, with no encoder."""
-    encoder = algo["actor"]["encoder"] or algo["encoder"] or "flatten"
-    flat = encoder == "flatten" or (
-        encoder == "auto" and not (codec.is_image and algo["actor"]["columns"] is None)
-    )
-    return flat and algo["agent"].startswith("deeprl.")
+    encoder = algo["actor"]["encoder"] or codec.encoder(algo["encoder"], algo["actor"]["columns"])
+    return encoder == "flatten" and algo["agent"].startswith("deeprl.")
 
 
 class Greedy:
@@ -83,4 +80,4 @@ class Greedy:
         x = x.dot(self.weight) + self.bias
         if not codec.discrete:
             return np.tanh(x)
-        return (np.where(raw[codec.size :] > 0, x, -np.inf) if codec.masked else x).argmax(keepdims=True)
+        return (np.where(raw[codec.size :] > 0, x, -np.inf) if codec.masked else x).argmax(0, keepdims=True)

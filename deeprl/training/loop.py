@@ -91,7 +91,7 @@ class Training:
         try:
             return any(
                 callback(Point(step, {name: np.where(learning, x, np.nan) for name, x in metrics.items()}))
-                for step, metrics, _ in reports
+                for step, metrics, *_ in reports
             )
         except Exception:
             self.checkpoint()

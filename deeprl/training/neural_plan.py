@@ -1,8 +1,7 @@
 """The plan of a job whose learner is a PyTorch agent."""
 
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -15,31 +14,23 @@ from deeprl.agents import building as agents
 from deeprl.agents.base import Agent
 from deeprl.config.conversion import to_plain, value_at
 from deeprl.envs import building as envs
-from deeprl.envs.behaviors import Behavior
 from deeprl.envs.encoding import Encoding
 from deeprl.envs.spaces import Codec
-from deeprl.envs.task import Task
 from deeprl.errors import UserError
 from deeprl.evaluation.episodes import episode_limit, limit_notes
-from deeprl.evaluation.evaluators import EpisodeEvaluator, Evaluator, ExactEvaluator, Player
 from deeprl.nn import state
-from deeprl.nn.actor import Policy
-from deeprl.nn.spec import Spec
-from deeprl.parallel import workers
 from deeprl.report import rule
 from deeprl.runs import grid, rebuilding, saved, storage
 from deeprl.runs.behavior import fixed_behavior, saved_behavior
 from deeprl.runs.grid import Run
-from deeprl.runs.replay_files import ReplayFiles
 from deeprl.runs.saved_agent import SavedAgent
 from deeprl.settings import Job
-from deeprl.training import memory, sources
+from deeprl.training import memory
 from deeprl.training.learner import Plan
-from deeprl.training.neural import NeuralLearner
+from deeprl.training.neural_parts import Parts
 from deeprl.training.task_settings import follow_task
 
 if TYPE_CHECKING:
-    from deeprl.datasets.loading import PreparedLog
     from deeprl.envs.model import ModelTask
 
 
@@ -47,85 +38,6 @@ def choose_device(name: str) -> str:
     if name == "cuda" and not torch.cuda.is_available():
         raise UserError("device=cuda needs a GPU, and PyTorch finds none: use device=cpu")
     return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
-
-
-@dataclass
-class Parts:
-    """What a job's learners are built from. `task` gives the data, unless a `log` does; `scored` scores."""
-
-    job: Job
-    directory: Path
-    device: str
-    codec: Codec
-    task: Task | None
-    scored: Task | None
-    log: "PreparedLog | None"
-    discount: float
-    encoding: Encoding | None = None
-    exact: Callable[[Agent], Evaluator] | None = None  # on an MDP
-    behavior: Behavior | None = None
-    limit: int = 0  # of a scored episode's steps
-
-    def _features(self, runs: Sequence[Run]) -> storage.Arrays:
-        return agents.features_of(self.task.problem if self.task else None, [run.seed for run in runs])
-
-    def _spec(self, runs: Sequence[Run]) -> Spec:
-        seeds, features = [run.seed for run in runs], self._features(runs)
-        return agents.make_spec(self.job.algo, self.codec, self.discount, seeds, features, self.encoding)
-
-    def agent(self, runs: Sequence[Run], device: str = "cpu") -> Agent:
-        return agents.make_agent(grid.algo_for(self.job, runs), self._spec(runs), device)
-
-    def policy(self, runs: Sequence[Run]) -> Policy:
-        return agents.make_policy(grid.algo_for(self.job, runs), self._spec(runs))
-
-    def _evaluator(self, agent: Agent, runs: Sequence[Run], spare: int, cleanup: ExitStack) -> Evaluator:
-        job, task, behavior = self.job, self.scored, self.behavior
-        if task is None or behavior is None:
-            return Evaluator()
-        if self.exact is not None:
-            return self.exact(agent)
-        if task.problem is not None:
-            return ExactEvaluator(task, agent)
-
-        def player(part: slice) -> Player:
-            return Player(
-                task, behavior, self.limit, job.log, agent.spec.seeds[part], self.policy(runs[part])
-            )
-
-        label = "behaviour policy" if self.log is None and job.behavior.name != "online" else "random policy"
-        pool = workers.WorkerPool(cleanup, player, len(runs), spare, in_subprocess=spare > 0)
-        policy, shared = (
-            agents.policy_with_state(agent),
-            task.single and task is self.task and self.log is None,
-        )
-        return EpisodeEvaluator(policy, pool, label if runs[0].number == 0 else None, shared)
-
-    def _source(self, agent: Agent, runs: Sequence[Run], spare: int, cleanup: ExitStack) -> sources.Source:
-        if self.log is not None:
-            return sources.Logged(self.log.data, agent)
-        assert self.task is not None and self.behavior is not None
-        files = ReplayFiles(self.directory, [run.number for run in runs])
-        return sources.Simulated(
-            self.job,
-            self.task,
-            self.behavior,
-            agent,
-            lambda part: self.policy(runs[part]),
-            files,
-            spare,
-            cleanup,
-        )
-
-    def learner(self, runs: Sequence[Run], spare: int) -> NeuralLearner:
-        agent, constants = self.agent(runs, self.device), storage.prefixed(self._features(runs), "spec/")
-        if self.task is not None and self.task.problem is not None:
-            constants["interest"] = np.tile(self.task.problem.interest, (len(runs), 1))
-        with ExitStack() as cleanup:
-            evaluator = self._evaluator(agent, runs, spare, cleanup)  # its workers fork before any env exists
-            source = self._source(agent, runs, spare, cleanup)
-            kept = cleanup.pop_all()
-        return NeuralLearner(agent, self.job, source, evaluator, constants, kept, spare)
 
 
 def _trial_agent(parts: Parts) -> Agent:
@@ -213,7 +125,7 @@ def neural_plan(job: Job, directory: Path, init: str | None, cleanup: ExitStack)
         codec, scored = task.codec, envs.evaluation_task(job.env, task)
         job.env.discount = job.env.discount if job.env.kind == "mdp" else task.discount
     discount = task.discount if task is not None and log is None else float(job.env.discount or 0)
-    encoding = Encoding.of(log.metadata) if log is not None else getattr(task, "encoding", None)
+    encoding = Encoding.of(log.metadata) if log is not None else task.encoding if task else None
     tasks = [t for t in (task, scored) if t is not None]
     for each in tasks:
         cleanup.callback(each.close)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from deeprl.datasets.loading import PreparedLog
 
 # On a log, by default. A mixed one's critic has more to tell apart.
-FEWEST_UPDATES, FEWEST_IF_MIXED, MOST_UPDATES = 3000, 8000, 12_000
+FEWEST_UPDATES, FEWEST_IF_MIXED, MOST_ON_A_LOG = 3000, 8000, 12_000
 
 
 def _check_actions(job: Job, codec: Codec) -> None:
@@ -28,7 +28,7 @@ def _default_steps(job: Job, codec: Codec, log: "PreparedLog | None") -> int:
     algo, size = job.algo, codec.action_columns
     if log is not None:
         fewest = FEWEST_UPDATES if log.data.draws is None else FEWEST_IF_MIXED
-        updates = np.clip(log.data.count * size // 120, fewest, MOST_UPDATES)
+        updates = np.clip(log.data.count * size // 120, fewest, MOST_ON_A_LOG)
         return algo.warmup + int(updates * (algo.steps_per_update or 16))
     if job.behavior.name == "online":
         return max(100_000 * min(size, 3), 2 * algo.warmup)

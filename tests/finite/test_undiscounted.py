@@ -23,7 +23,8 @@ def promptly(monkeypatch):
         assert next(calls) < 20_000, "the solver does not end"
         return backup(*arguments)
 
-    monkeypatch.setattr(optimal, "backup", counted)
+    for module in ("optimal", "improvement", "average"):
+        monkeypatch.setattr(f"deeprl.finite.{module}.backup", counted)
 
 
 def parsed(rows, **options):

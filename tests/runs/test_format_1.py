@@ -12,7 +12,7 @@ import deeprl
 from deeprl.evaluation import scoring
 from deeprl.report import curves, groups
 from deeprl.runs import storage
-from deeprl.runs.directory import read_job
+from deeprl.runs.directory import holds, read_job
 from deeprl.runs.exporting import Exported
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format1"
@@ -89,3 +89,10 @@ def test_a_grids_best_setting_is_the_default_run(copied):
     summary = json.loads((copied("cofpac") / "summary.json").read_text())
     assert summary["runs"][deeprl.load(copied("cofpac")).run]["params"] == summary["best"]["params"]
     assert deeprl.load(copied("cofpac")).emphasis(np.zeros((2, 10))).min() >= 1
+
+
+def test_a_repeated_sweep_finds_its_job_of_format_1():
+    job = read_job(directory := FIXTURES / "linear")
+    assert holds(directory, job)
+    job.steps += 1
+    assert not holds(directory, job)

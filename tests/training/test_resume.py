@@ -224,3 +224,22 @@ def test_tensorboard_has_each_seed_and_the_mean(train):
     seeds = [scalars(board / f"seed_0{k}", "eval/return") for k in (0, 1)]
     assert np.array(scalars(board / "mean", "average/eval/return")) == pytest.approx(np.mean(seeds, 0))
     assert scalars(board / "seed_00", "speed/steps_per_second")[-1][1] > 0
+
+
+def test_the_two_sigterms_of_a_slurm_pre_emption_save_a_checkpoint(train, tmp_path):
+    """Submitit's handler lets the job run on, until Slurm kills it."""
+
+    def pre_empt(point):
+        if point.step == 1000:
+            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
+
+    saved = []
+    before = signal.signal(
+        signal.SIGTERM, lambda *_: saved.append([*tmp_path.glob(f"*/{storage.CHECKPOINT}")])
+    )
+    try:
+        train("gem", "Baird", steps=2000, callback=pre_empt)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert len(saved) == 1 and saved[0]
