@@ -121,7 +121,8 @@ def equal_settings() -> Iterator[Row]:
         for precision, (runs, steps) in product(
             ARGS.precisions, [(1, 10_000), (30, 800)][: 1 + (width == 64)]
         ):
-            line = f"{ours} precision={precision} runs={runs} steps={steps} log.every={steps // (5 if runs == 1 else 2)}"
+            line = f"{ours} precision={precision} runs={runs} steps={steps}"
+            line += f" log.every={steps // (5 if runs == 1 else 2)}"
             timing = command(line, pinned=True)
             rate = runs / seconds_a_step(timing)
             remark = f"{rate:,.0f} steps a second, {rate * steady:.2f} × SBX's"

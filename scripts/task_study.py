@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from common import finished, interval, scores, spread, table
 
 import deeprl
@@ -24,9 +25,8 @@ SMALL = {  # the steps, and the return that counts as solved
 SAC = {"HalfCheetah-v5": 11_321, "Hopper-v5": 2787, "Walker2d-v5": 4536, "Ant-v5": 5734, "Humanoid-v5": 4826}
 FIXED: dict[str, dict[str, Any]] = {
     "Reacher": {"runs": 10},
-    "Reacher-td3": {"env": "Reacher", "algo": "td3"},
     "Pendulum": {},
-    "HalfCheetah": {"steps": 1_000_000},
+    "HalfCheetah": {"steps": 1_000_000, "log__final_episodes": 10},
 }
 WITHOUT: dict[str, dict[str, Any]] = {
     "emphasis": {"algo": "offpac"},
@@ -40,9 +40,8 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "scaling-by-return": {"algo__scale_by_return": False},
     "recency": {"algo__recency": False},
     "tuned-temperature": {"algo__actor__entropy_lr": 0, "algo__actor__entropy": 0.001},
-    "holding": {"behavior__hold": 0},
 }
-ABLATED = {"Walker2d-v5": 100_000, "MountainCarContinuous-v0": 50_000}
+WALKING = {"env": "Walker2d-v5", "steps": 100_000, "log__final_episodes": 10}
 
 
 def trained(args: argparse.Namespace, name: str, **given: Any) -> deeprl.Results:
@@ -92,19 +91,36 @@ def uniform(args: argparse.Namespace) -> str:
 
 
 def ablation(args: argparse.Namespace) -> str:
+    """Actions are held only until a task gives signals, which Walker2d does at once."""
     rows = []
-    for name in args.only or ["nothing", *WITHOUT]:
-        given = WITHOUT.get(name, {})
-        found = (
-            trained(args, f"{env}_without_{name}", env=env, steps=n, **given) for env, n in ABLATED.items()
+    for name in args.only or ["nothing", *WITHOUT, "holding"]:
+        task = (
+            {"env": "MountainCarContinuous-v0", "steps": 50_000, "behavior__hold": 0}
+            if name == "holding"
+            else WALKING
         )
-        rows.append([name, *(spread(scores(results)) for results in found)])
-    return table(["without", *ABLATED], rows)
+        results = trained(args, f"without_{name}", **task | WITHOUT.get(name, {}))
+        rows.append([name, task["env"], spread(scores(results))])
+    return table(["without", "task", "return"], rows)
+
+
+def precision(args: argparse.Namespace) -> str:
+    """Products of bfloat16 are summed in float32 and rounded, as the hardware does it, so any CPU will do."""
+    bmm, rows = torch.bmm, []
+    torch.bmm = lambda a, b: bmm(a.float(), b.float()).to(a.dtype)
+    for name, metric, given in (
+        ("uniform_Reacher", None, {"env": "Reacher", "runs": 10}),
+        ("without_nothing", None, WALKING),
+        ("fork_emphasis", "error/emphasis", {"experiment": "emphasis_fork", "runs": 10}),
+    ):
+        both = trained(args, name, **given), trained(args, f"{name}_bfloat16", precision="bfloat16", **given)
+        rows.append([name, *(interval(scores(results, metric)) for results in both)])
+    return table(["", "float32", "bfloat16"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=("small", "mujoco", "uniform", "ablation"))
+    parser.add_argument("study", choices=("small", "mujoco", "uniform", "ablation", "precision"))
     parser.add_argument("only", nargs="*", help="rows of the study (default: all)")
     parser.add_argument("--algos", nargs="*", default=["cofpac", "offpac"], help="for `small`")
     parser.add_argument("--steps", type=int, default=300_000, help="for `mujoco`")

@@ -1,7 +1,10 @@
+import gc
 import itertools
 import os
+import pickle
 import tempfile
 
+import hydra
 import pytest
 import scipy.linalg  # noqa: F401 (for the limit on its threads)
 import torch
@@ -17,6 +20,24 @@ threadpool_limits(1)
 DATA_HOME = tempfile.TemporaryDirectory()  # the record of trusted code is not the user's own
 os.environ["XDG_DATA_HOME"] = DATA_HOME.name
 
+gc.set_threshold(10_000, 20)  # as the commands do
+COMPOSED = {}
+
+
+@pytest.fixture(autouse=True)
+def composed_once(monkeypatch):
+    """Hydra takes a tenth of a second over each config, so those from `conf/` alone are remembered."""
+    real = hydra.compose
+
+    def compose(name, overrides, **options):
+        if any(mark in override for override in overrides for mark in (":", "from_python")):
+            return real(name, overrides, **options)
+        if (key := (name, *overrides)) not in COMPOSED:
+            COMPOSED[key] = pickle.dumps(real(name, overrides, **options))
+        return pickle.loads(COMPOSED[key])
+
+    monkeypatch.setattr(hydra, "compose", compose)
+
 
 @pytest.fixture
 def train(tmp_path, monkeypatch):
@@ -27,6 +48,6 @@ def train(tmp_path, monkeypatch):
     def run(algo, env, **overrides):
         quick = {"workers": 1, "log__progress": False, "log__episodes": 2, "log__final_episodes": 2}
         directory = tmp_path / f"run{next(numbers)}"
-        return deeprl.run(algo, env, directory=directory, **{**quick, "log__points": 4, **overrides})
+        return deeprl.run(algo, env, directory=directory, **{**quick, "log__points": 2, **overrides})
 
     return run

@@ -31,7 +31,7 @@ def command(module, *arguments, cwd=None, fresh=False):
     """`fresh` takes a new interpreter."""
     arguments = [f"deeprl.{module}", *map(str, arguments)]
     if not fresh:
-        return preloaded.run_module(arguments, cwd)
+        return preloaded.run(arguments, cwd, ENVIRONMENT, 300)
     call = [sys.executable, "-m", *arguments]
     return subprocess.run(call, capture_output=True, text=True, cwd=cwd, env=ENVIRONMENT, timeout=300)
 
@@ -75,9 +75,11 @@ def replay_of(directory):
     return layout.fields(rows)
 
 
-def script(tmp_path, text, *arguments, timeout=120, **options):
+def script(tmp_path, text, *arguments, timeout=120, fresh=False, **options):
     """Run a user's own program."""
     (tmp_path / "script.py").write_text(textwrap.dedent(text))
+    if not (fresh or options):
+        return preloaded.run(["script.py", *map(str, arguments)], tmp_path, ENVIRONMENT, timeout)
     call = [sys.executable, "script.py", *map(str, arguments)]
     options = {"env": ENVIRONMENT, "cwd": tmp_path} | options
     return subprocess.run(call, capture_output=True, text=True, timeout=timeout, **options)

@@ -193,7 +193,7 @@ class Program:
             column = [instruction.operation, *_addresses(instruction)]
             table[: len(column)] = np.transpose([column, *instruction.axes])
             table[5] = instruction.operands[1].shape[-1] if instruction.operation == PRODUCT else 0
-        numbers = np.array([instruction[3:] for instruction in instructions], np.float32)
+        numbers = np.array([instruction[3:] for instruction in instructions], np.float32).reshape(-1, 3)
         self.arguments = tables, numbers, self.scratch.data_ptr(), np.zeros((2, 4), np.int64)
 
     def __call__(self) -> None:

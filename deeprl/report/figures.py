@@ -83,12 +83,12 @@ def of_curves(panels: Sequence[Panel], statistic: str, x: str) -> Figure:
 
 
 def _draw_intervals(axes: Any, intervals: Mapping[str, np.ndarray], coloured: bool, **labels: Any) -> None:
+    axes.use_sticky_edges = False
     for k, (value, low, high) in enumerate(intervals.values()):
         colour = _style(k)["color"] if coloured else "0.5"
         axes.barh(k, high - low, 0.6, low, color=colour, alpha=0.6)
         axes.vlines(value, k - 0.3, k + 0.3, color="black")
     axes.set_yticks(range(len(intervals)), map(_plain, intervals))
-    axes.use_sticky_edges = False
     _tidy(axes, ylim=(len(intervals) - 0.5, -0.5), **labels)
 
 

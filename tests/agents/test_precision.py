@@ -8,7 +8,7 @@ from deeprl.agents.building import make_agent
 from deeprl.nn import precision
 from deeprl.nn.spec import Spec
 
-SHORT = {"steps": 1200, "algo__warmup": 1000, "behavior": "uniform", **SMALL}
+SHORT = {"steps": 1200, "algo__warmup": 1000, "behavior": "uniform", "env__max_episode_steps": 10, **SMALL}
 
 
 @pytest.mark.parametrize("has_instructions", [False, True])

@@ -7,7 +7,7 @@ from helpers import SMALL, last, replay_of
 
 import deeprl
 from deeprl import UserError
-from deeprl.envs.model import ModelTask
+from deeprl.envs.model import ModelSimulators, ModelTask
 from deeprl.evaluation.on_model import flows
 from deeprl.finite import exact, problems
 from deeprl.finite.features import state_features
@@ -72,7 +72,7 @@ def test_the_simulator_discounts_each_edge_by_its_time(tmp_path):
         "state,action,next_state,probability,reward,time\na,x,a,1,1,1\na,y,a,1,1,3\n"
     )
     task = ModelTask(read_mdp(str(tmp_path / "m.csv"), 0.8), True, None, False)
-    simulators = task.simulators(4000)
+    simulators = ModelSimulators(task, 4000)
     simulators.reset(range(4000), range(4000))
     terminated = simulators.step(np.arange(4000)[:, None] % 2, np.ones(4000, bool))[1].reshape(-1, 2)
     assert task.discount * (1 - terminated.mean(0)) == pytest.approx([0.8, 0.8**3], abs=0.02)

@@ -121,7 +121,7 @@ def test_the_command_draws_a_panel_for_each_task_and_writes_tables(study, tmp_pa
             row for row in csv.DictReader(file) if (row["task"], row["group"]) == ("Airline", "q_learning")
         ]
     seconds = [float(row["seconds"]) for row in rows]
-    assert len(rows) == 4 and seconds == sorted(seconds) and seconds[0] >= 0
+    assert len(rows) == 2 and seconds == sorted(seconds) and seconds[0] >= 0
     assert (tmp_path / "curves.svg").read_text().count('id="axes_') == 2
     printed = output(
         "plot", tmp_path, "--compare", "--out", tmp_path / "c.png", "--table", tmp_path / "c.tex"
@@ -133,7 +133,7 @@ def test_the_command_draws_a_panel_for_each_task_and_writes_tables(study, tmp_pa
 
 
 def test_the_clock_runs_on_after_resuming_and_old_runs_have_none(train, tmp_path):
-    directory = train("gem", "Baird", steps=400_000).directory
+    directory = train("gem", "Baird", steps=400_000, log__points=4).directory
     deeprl.run(resume=directory, steps=500_000)
     steps, seconds = np.loadtxt(directory / "times.csv", delimiter=",", skiprows=1).T
     assert steps.tolist() == [*range(0, 500_001, 100_000)] and (np.diff(seconds) > 0).all()

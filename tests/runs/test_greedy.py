@@ -34,4 +34,7 @@ def test_a_policy_loads_and_acts_without_pytorch(train, tmp_path):
         import sys, deeprl
         print(deeprl.load_policy(sys.argv[1])([0.0, 1.0, 0.0]).shape, "torch" in sys.modules)
     """
-    assert script(tmp_path, program, train("cofpac", "Pendulum", **SHORT).directory).stdout == "(1,) False\n"
+    assert (
+        script(tmp_path, program, train("cofpac", "Pendulum", **SHORT).directory, fresh=True).stdout
+        == "(1,) False\n"
+    )

@@ -165,7 +165,7 @@ def test_a_limit_on_the_address_space_is_heeded(tmp_path):
         resource.setrlimit(resource.RLIMIT_AS, [psutil.Process().memory_info().vms + 2 * 10**9] * 2)
         deeprl.run("offpac", "CartPole", steps=50_000_000)
     """
-    assert "UserError: runs=1 with steps=50,000,000 would need" in script(tmp_path, text).stderr
+    assert "UserError: runs=1 with steps=50,000,000 would need" in script(tmp_path, text, fresh=True).stderr
 
 
 def test_the_callers_pytorch_settings_neither_matter_nor_change(tmp_path):

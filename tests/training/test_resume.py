@@ -9,12 +9,12 @@ import time
 from contextlib import ExitStack
 
 import numpy as np
+import preloaded
 import psutil
 import pytest
 import safetensors.torch
 import torch
 from helpers import ENVIRONMENT, assert_gone, csv_of
-from preloaded import server
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import deeprl
@@ -27,7 +27,13 @@ NEURAL = {"steps": 1500, "algo.warmup": 300, "runs": 2, "log.points": 10, "algo.
 JOBS = {
     "cofpac": {"algo": "cofpac", "env": "Reacher", **NEURAL},
     "paper ace": {"algo": "ace", "env": "Reacher", "recipe": "paper", "log.every": 200, **NEURAL},
-    "online td3": {"algo": "td3", "env": "Pendulum", "behavior": "online", **NEURAL},
+    "online td3": {
+        "algo": "td3",
+        "env": "Pendulum",
+        "behavior": "online",
+        "env.max_episode_steps": 40,
+        **NEURAL,
+    },
     "deep bounded": {"algo": "deep_bounded_ac", "env": "CartPole", **NEURAL},
     "fork": {"algo": "cofpac", "env": "Fork", **NEURAL},
     "gem_etd": {"algo": "gem_etd", "env": "Baird", "steps": 3000, "runs": 3},
@@ -100,7 +106,7 @@ def test_kill_9_at_twenty_random_moments(tmp_path, name):
     partial = directory / f"{storage.CHECKPOINT}.partial"
     arguments = job | {"directory": directory}
     for kill in range(20):
-        (process := server.Process(target=deeprl.run, kwargs=arguments)).start()
+        (process := preloaded.context().Process(target=deeprl.run, kwargs=arguments)).start()
         wait_for_a_checkpoint(directory, process)
         children = psutil.Process(process.pid).children(recursive=True)
         time.sleep(rng.uniform(0, 0.02))
