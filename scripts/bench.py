@@ -259,7 +259,11 @@ def tools() -> Iterator[Row]:
     ):
         yield row(line)
     load = "policy = deeprl.load_policy('runs30')"
-    yield "`load_policy`", *statement("", load)[:2], f"Stable-Baselines3: {sb3['import'] + sb3['load']:.3g} s"
+    yield (
+        "`load_policy` and a first action",
+        *statement("", f"{load}; policy([0.0] * 10)")[:2],
+        f"Stable-Baselines3: {sb3['import'] + sb3['load']:.3g} s",
+    )
     acting = statement(load, "[policy([0.0] * 10) for _ in range(1000)]")
     yield "1,000 calls of that policy", *acting[:2], f"Stable-Baselines3: {sb3['1000 actions']:.3g} s"
 
@@ -283,6 +287,56 @@ def logs() -> Iterator[Row]:
         yield row(f"evaluate from_{path} --data {path}", shown="`evaluate --data` on it")
 
 
+def features() -> Iterator[Row]:
+    """Online learning on what users bring, from start to end and for each 1,000 steps once it is learning."""
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    short = "steps=5000 algo.warmup=1000 log.every=2500 log.episodes=1 log.final_episodes=1"
+    for change in (
+        "env=Pusher",
+        "env=Pusher runs=8",
+        "env=Ant-v5 workers=1",
+        "env=Ant-v5 workers=2",
+        "env=Taxi-v4",
+        "env=Airline",
+        "env=Pusher algo=probes:Own",
+        "env=Pusher algo=probes:Own algo.capture=true",
+        "env=probes:Screen-v0 env.kwargs.side=10",
+        "env=probes:Screen-v0 env.kwargs.side=64 steps=2000 log.every=500",
+    ):
+        yield row(
+            f"train {short} {change}", lambda t: f"{1e3 * seconds_a_step(t):.2f} s", shown=f"`{change}`"
+        )
+    quiet = "steps=5000, algo__warmup=1000, log__points=2, log__final_episodes=1, log__progress=False"
+    vector = "import gymnasium as gym; make = lambda: gym.make_vec('CartPole-v1', 16)"
+    yield (
+        "`deeprl.run` on a vector of CartPoles",
+        *statement(vector, f"deeprl.run('cofpac', make, directory='v', {quiet})"),
+    )
+    for rows in (1, 1_000_000):
+        setup = f"import numpy as np; x = np.zeros(({rows}, 4)); a = deeprl.load('v'); a.value(x[:1])"
+        yield (
+            f"`act`, `value` and `emphasis` of {rows:,} rows",
+            *statement(setup, "a.act(x), a.value(x), a.emphasis(x)"),
+        )
+    for states in (100, 100_000):
+        write_random_mdp(path := f"random{states}.csv", states)
+        yield (
+            f"`deeprl.solve`, {states:,} states, a horizon of 100",
+            *statement("", f"deeprl.solve({path!r}, horizon=100)"),
+        )
+        yield row(f"solve {path} --average")
+    for steps in (2000, 200_000):
+        command(f"collect env=Pendulum steps={steps} out={steps}.parquet")
+        yield (
+            f"`deeprl.assess` of a function, {steps:,} rows",
+            *statement("", f"deeprl.assess(lambda x: [-x[2]], '{steps}.parquet')"),
+        )
+    sweep = "train -m algo=bounded_ac,q_learning env=Gosavi,Random steps=1000 log.points=1"
+    for runs in (3, 300):
+        command(f"{sweep} runs={runs} hydra.sweep.dir=s{runs}")
+        yield row(f"plot s{runs} --compare")
+
+
 def gpu() -> Iterator[Row]:
     for runs in (1, 128):
         yield row(
@@ -293,7 +347,7 @@ def gpu() -> Iterator[Row]:
 
 
 LEARNERS = (headline, against_sb3, to_a_score, equal_settings, online, streaming, every_algo, scaling)
-SUITES = {suite.__name__: suite for suite in (*LEARNERS, mdp_files, tools, logs, gpu)}
+SUITES = {suite.__name__: suite for suite in (*LEARNERS, mdp_files, tools, logs, features, gpu)}
 SBX = ["--lr 3e-3", "--lr 3e-3 --every 4 --tau 0.05"]
 
 if __name__ == "__main__":

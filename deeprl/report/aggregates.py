@@ -31,16 +31,21 @@ def profile(scores: Scores, thresholds: ndarray) -> ndarray:
     return mean([x[..., None, :] > thresholds[:, None] for x in scores])
 
 
+def _wins(x: ndarray, y: ndarray) -> ndarray:
+    """The share of pairs in which x is above y. In a stable sort, each x follows just those y."""
+    is_x = np.concatenate([x, y], -1).argsort(-1, kind="stable") < x.shape[-1]
+    return (is_x * (~is_x).cumsum(-1)).sum(-1) / (x.shape[-1] * y.shape[-1])
+
+
 def improvement(first: Scores, second: Scores) -> ndarray:
     """The chance that a run of the first beats one of the second on a random task. A tie counts half."""
-    signs = [np.sign(x[..., None] - y[..., None, :]).mean(-1) for x, y in zip(first, second)]
-    return (1 + mean(signs)) / 2
+    return np.mean([(1 + _wins(x, y) - _wins(y, x)) / 2 for x, y in zip(first, second)], 0)
 
 
 def with_interval(statistic: Callable[..., ndarray], *samples: Scores) -> ndarray:
     """The statistic and the two ends of its 95% interval, from resampling the runs of each task apart."""
     rng, values = np.random.default_rng(0), []
-    for _ in range(RESAMPLES // 100):  # in parts, since `improvement` compares every pair of runs
+    for _ in range(RESAMPLES // 100):  # in parts, to bound the memory
         resampled = ([x[rng.integers(len(x), size=(100, len(x)))] for x in scores] for scores in samples)
         values.append(statistic(*resampled))
     return np.array([statistic(*samples), *np.percentile(np.concatenate(values), [2.5, 97.5], axis=0)])
