@@ -7,7 +7,7 @@ train: .venv/installed
 	$(BIN)/python -m deeprl.train algo=cofpac env=Reacher
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q -n 3 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -41,13 +41,14 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "recency": {"algo__recency": False},
     "tuned-temperature": {"algo__actor__entropy_lr": 0, "algo__actor__entropy": 0.001},
 }
-WALKING = {"env": "Walker2d-v5", "steps": 100_000, "log__final_episodes": 10}
+WALKING = {"env": "Walker2d-v5", "steps": 100_000, "runs": 2, "log__final_episodes": 10}
 
 
 def trained(args: argparse.Namespace, name: str, **given: Any) -> deeprl.Results:
     episodes = 100 if "Reacher" in name or "Pendulum" in name.split("-") else 50
     scoring = {"log__points": 5, "log__episodes": 1, "log__final_episodes": episodes}
-    return finished(args.out / f"{name}_{args.runs}", **{"runs": args.runs} | scoring | given)
+    given = {"runs": args.runs} | scoring | given
+    return finished(args.out / f"{name}_{given['runs']}", **given)
 
 
 def ess(results: deeprl.Results) -> str:

@@ -39,10 +39,15 @@ def composed_once(monkeypatch):
     monkeypatch.setattr(hydra, "compose", compose)
 
 
-@pytest.fixture
-def train(tmp_path, monkeypatch):
-    """`deeprl.run` in a fresh directory, on one core, with little scoring and no picture."""
+@pytest.fixture(autouse=True)
+def no_picture(monkeypatch):
+    """The tests of the commands cover `curve.png`."""
     monkeypatch.setattr("deeprl.report.figures.draw_run", lambda *_: None)
+
+
+@pytest.fixture
+def train(tmp_path):
+    """`deeprl.run` in a fresh directory, on one core, with little scoring."""
     numbers = itertools.count()
 
     def run(algo, env, **overrides):

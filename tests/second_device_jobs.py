@@ -11,9 +11,10 @@ from helpers import ROOT, Pixels, weights
 
 import deeprl
 from deeprl.agents.actor_critic import ActorCritic
+from deeprl.report import figures
 
 LOG = ROOT / "tests" / "fixtures" / "format1" / "log.csv"
-QUICK = {"steps": 200, "runs": 2, "workers": 2, "log__progress": False, "log__points": 2}
+QUICK = {"steps": 200, "runs": 2, "workers": 2, "log__progress": False, "log__points": 1}
 QUICK |= {"log__episodes": 1, "log__final_episodes": 1, "algo__batch_size": 16}
 QUICK |= {"algo__critic__hidden": [16, 16]}
 BRIEF = {"env__max_episode_steps": 5}
@@ -76,6 +77,7 @@ def outcome(check, name):
 
 
 if __name__ == "__main__":
+    figures.draw_run = lambda *_: None
     gc.disable()  # so that only an explicit release frees a graph
     outcomes = {name: outcome(matches_the_cpu, name) for name in JOBS}
     print(json.dumps(outcomes | {name: outcome(is_caught, name) for name in FAULTS}))

@@ -170,7 +170,8 @@ def train(job: Job, directory: Path, start: Start, callback: Callback | None = N
         plan = _plan(job, directory, start, cleanup)
         cleanup.enter_context(threadpool_limits(1))
         # Loading Matplotlib overlaps with training.
-        painter = workers.Worker(_load_figures, in_subprocess=machine.can_fork())
+        overlaps = machine.can_fork() and "deeprl.report.figures" not in sys.modules
+        painter = workers.Worker(_load_figures, in_subprocess=overlaps)
         cleanup.callback(workers.close, [painter])
         resuming = start is Start.RESUME or (start is Start.EITHER and run_directory.holds(directory, job))
         signals, quiet = Signals(), not job.log.progress

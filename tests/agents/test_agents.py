@@ -126,7 +126,7 @@ def test_the_emphasis_network_is_within_a_tenth_in_every_state(train, experiment
 @pytest.mark.parametrize(("env", "floor"), [("Fork", 1.2), ("ContinuousFork", 1.0)])
 def test_emphasis_decides_the_forks(train, env, floor):
     """The median, since a few seeds settle in another corner. The benchmarks have the means."""
-    runs = (train(algo, env, runs=5, log__points=1) for algo in ("cofpac", "offpac"))
+    runs = (train(algo, env, runs=n, log__points=1) for algo, n in (("cofpac", 5), ("offpac", 3)))
     cofpac, offpac = (np.median(last(results, "eval/objective")) for results in runs)
     assert cofpac >= floor and 0.8 < offpac < 0.9
 

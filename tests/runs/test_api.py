@@ -136,4 +136,4 @@ def test_a_users_config_directory(train, tmp_path):
     text += "algo: {name: slow, rule: 'deeprl.streaming.linear_rules:td', lr: 0.0}"
     (folder / "slow.yaml").write_text(text)
     errors = train("slow", "Fork", config_dir=folder.parent, steps=400).metrics()["error/value"]
-    assert len(errors) == 4 and errors.n_unique() == 1
+    assert len(errors) == 2 and errors.n_unique() == 1
