@@ -356,7 +356,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", default=sys.executable, help="a Python that has the bench extra")
     parser.add_argument("--sbx", nargs="*", default=SBX, help="the peer's settings in to_a_score")
     parser.add_argument(
-        "--calls", nargs="*", default=[32, 128], help="SBX's updates to a call; the faster counts"
+        "--calls", nargs="*", default=[256], help="SBX's updates to a call; the faster counts"
     )
     parser.add_argument("--precisions", nargs="*", default=["float32"], help="ours, in equal_settings")
     ARGS = parser.parse_args()

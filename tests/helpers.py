@@ -102,6 +102,17 @@ def points(*values):
     return torch.tensor(values, dtype=torch.float32).view(1, len(values), -1)
 
 
+class Squares(torch.nn.Linear):
+    """An encoder with weights and a buffer."""
+
+    def __init__(self, shape):
+        super().__init__(shape[0], 4)
+        self.register_buffer("shift", torch.rand(4))
+
+    def forward(self, x):
+        return (super().forward(x) + self.shift).square()
+
+
 class OneState(gym.Env):
     """Pays 1 a step. After five it sets the flags that `ending` names."""
 

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from deeprl import rules, settings
 from deeprl.agents.estimator import Estimator
+from deeprl.nn import state
 from deeprl.nn.distributions import Categorical, Distribution
 from deeprl.nn.optim import sum_over_runs
 from deeprl.nn.replay import Batch
@@ -48,7 +50,7 @@ class ActionValue(Estimator):
             self.centering = per_run(config.centering, spec.runs) / per_run(config.lr, spec.runs).clamp(1e-30)
 
     def _by_copy(self, x: Tensor) -> Tensor:
-        return x.unflatten(0, (-1, self.copies))
+        return x.unflatten(0, (self.spec.runs, -1))
 
     def _basis(self, action: Tensor) -> Tensor:
         """q is the network's outputs times this, if the network does not see the action."""
@@ -75,6 +77,11 @@ class ActionValue(Estimator):
 
     def forward(self, obs: Tensor, action: Tensor) -> Tensor:
         return self.each(obs, action).mean(1) + self.offset
+
+    def first(self, obs: Tensor, action: Tensor) -> Tensor:
+        """The first twin's q, without computing the other's. No gradient reaches the weights."""
+        own = {f"network.{name}": x[:: self.copies] for name, x in state.tensors(self.network).items()}
+        return functional_call(self, own, (obs, action))
 
     def expected(self, obs: Tensor, pi: Distribution, noise: Tensor) -> Tensor:
         """E_π q(s, ·) less the offset, summed over discrete actions and sampled for continuous ones."""

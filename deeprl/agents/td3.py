@@ -49,7 +49,7 @@ class TD3(Agent):
             critic.minimize(loss)
 
         pi = self.actor(batch.obs)
-        gain = critic.each(batch.obs, pi.greedy())[:, 0] + critic.offset
+        gain = critic.first(batch.obs, pi.greedy())
         gain = gain - behavior_penalty(pi, batch, critic, config.actor.trust)
         objective = self.bonus.objective(gain, batch.interest, pi)
         self.actor_optimizer.minimize(-sum_over_runs(objective))

@@ -18,8 +18,8 @@ from deeprl.nn.tile import HEIGHT, WIDTH, tile
 MULTIPLY_ADD, DIVIDE, LERP, CLAMP, SQRT, GATE, DOT, PRODUCT = range(8)
 BLOCK = 1024  # elements that are worked on together, in the first-level cache
 SLOT = BLOCK + 80  # of scratch memory for each operand; the excess keeps them on different cache sets
-DEPTH = 256  # terms of a matrix product that are summed in one pass
-SCRATCH = 9 * BLOCK  # holds 4 slots, or a strip of `DEPTH` rows and a tile, on any processor
+DEPTH = SPAN = 256  # rows and columns of b that a matrix product takes in one pass
+SCRATCH = DEPTH * SPAN + BLOCK  # for such a part of b, and for a tile
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER = _OPTIONS | {"no_cpython_wrapper": True}
@@ -142,36 +142,49 @@ def _dot(table: ndarray, scale: float) -> None:
 def _product(table: ndarray, numbers: ndarray, scratch: int) -> None:
     """y = max(scale · a b + β c, floor), for each matrix in a stack. The three sizes are y's.
 
-    The last row of the table holds the length of a's rows. A strip of b at a time is copied to the scratch.
+    The last row of the table holds the length of a's rows. b is copied to the scratch, in strips.
     """
     height, width, length = table[0, 2], table[0, 3], table[5, 0]
     y_row, a_row, a_step, b_row, b_step = table[1, 2], table[2, 2], table[2, 3], table[3, 2], table[3, 3]
-    edge = scratch + 4 * DEPTH * WIDTH  # a whole tile, to stand in for a narrow one
+    edge = scratch + 4 * DEPTH * SPAN
     for n in range(table[0, 1]):
         for k in range(0, length, DEPTH):
             depth, source = min(DEPTH, length - k), 1 if k else 4  # later passes add to y
             c_row, c_step = table[source, 2], table[source, 3]
             beta = np.float32(1) if k else numbers[1]
             floor = numbers[2] if k + depth == length else np.float32(-np.inf)
-            for j in range(0, width, WIDTH):
-                columns = min(WIDTH, width - j)
-                b = table[3, 0] + 4 * (n * table[3, 1] + k * b_row + j * b_step)
-                _copy(depth, columns, scratch, WIDTH, 1, b, b_row, b_step)
+            for left in range(0, width, SPAN):
+                right = min(left + SPAN, width)
+                for j in range(left, right, WIDTH):
+                    b = table[3, 0] + 4 * (n * table[3, 1] + k * b_row + j * b_step)
+                    _copy(
+                        depth,
+                        min(WIDTH, width - j),
+                        scratch + 4 * depth * (j - left),
+                        WIDTH,
+                        1,
+                        b,
+                        b_row,
+                        b_step,
+                    )
                 for i in range(0, height, HEIGHT):
-                    rows, whole = min(HEIGHT, height - i), columns == WIDTH and c_step == 1
-                    y = table[1, 0] + 4 * (n * table[1, 1] + i * y_row + j)
+                    rows = min(HEIGHT, height - i)
                     a = table[2, 0] + 4 * (n * table[2, 1] + i * a_row + k * a_step)
-                    c = table[source, 0] + 4 * (n * table[source, 1] + i * c_row + j * c_step)
-                    to, to_row, at, row = (y, y_row, c, c_row) if whole else (edge, WIDTH, edge, WIDTH)
-                    if not whole:
-                        _copy(rows, columns, edge, WIDTH, 1, c, c_row, c_step)
-                    tile(rows, depth, to, to_row, a, a_row, a_step, scratch, at, row, numbers[0], beta, floor)
-                    if not whole:
-                        _copy(rows, columns, y, y_row, 1, edge, WIDTH, 1)
+                    for j in range(left, right, WIDTH):
+                        columns, b = min(WIDTH, width - j), scratch + 4 * depth * (j - left)
+                        y = table[1, 0] + 4 * (n * table[1, 1] + i * y_row + j)
+                        c = table[source, 0] + 4 * (n * table[source, 1] + i * c_row + j * c_step)
+                        whole = columns == WIDTH and c_step == 1  # or `edge` stands in for the tile
+                        to, to_row, at, row = (y, y_row, c, c_row) if whole else (edge, WIDTH, edge, WIDTH)
+                        if not whole:
+                            _copy(rows, columns, edge, WIDTH, 1, c, c_row, c_step)
+                        tile(rows, depth, to, to_row, a, a_row, a_step, b, at, row, numbers[0], beta, floor)
+                        if not whole:
+                            _copy(rows, columns, y, y_row, 1, edge, WIDTH, 1)
 
 
 @numba.njit(cache=True, nogil=True, **_OPTIONS)
-def run(tables: ndarray, numbers: ndarray, scratch: int, at: ndarray) -> None:
+def run(tables: ndarray, numbers: ndarray, at: ndarray, scratch: int) -> None:
     """`scratch` is the address of `SCRATCH` float32 values, and `at` has room for 2 × 4 integers."""
     for n in range(len(tables)):
         if tables[n, 0, 0] == PRODUCT:

@@ -119,7 +119,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         features = spec.features if features is None else features
-        self.copies, self.shape = copies, spec.shape if features is None else features.shape[-1:]
+        self.runs, self.shape = spec.runs, spec.shape if features is None else features.shape[-1:]
         identity = features is None or np.array_equal(features, [np.eye(spec.size)] * spec.runs)
         self.mask_columns = spec.observations - spec.size
         self.features: Tensor | None
@@ -135,7 +135,8 @@ class Network(nn.Module):
         self.mlp = MLP(size + extra_inputs, outputs, config, spec.seeds, name, copies)
 
     def copied(self, x: Tensor) -> Tensor:
-        return x if self.copies == 1 else x.repeat_interleave(self.copies, 0)
+        copies = len(self.mlp.output.bias) // self.runs
+        return x if copies == 1 else x.repeat_interleave(copies, 0)
 
     def forward(self, obs: Tensor, extra: Tensor | None = None) -> Tensor:
         obs = obs[..., : -self.mask_columns] if self.mask_columns else obs

@@ -1,6 +1,7 @@
 """PyTorch's most common operations, as instructions for `kernels.run`."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -180,21 +181,29 @@ def _addresses(instruction: Instruction) -> list[int]:
     return [x.data_ptr() for x in instruction.operands]
 
 
+class _Scratch(threading.local):
+    """All of a thread's programs share it, so that it stays in the cache."""
+
+    def __init__(self) -> None:
+        self.memory = torch.zeros(kernels.SCRATCH, dtype=torch.float32, device="cpu")
+        self.address = self.memory.data_ptr()
+
+
+_scratch = _Scratch()
+
+
 class Program:
     """Instructions, ready to be run by a call. It keeps their memory alive."""
 
     def __init__(self, instructions: Sequence[Instruction]) -> None:
-        self.instructions, self.scratch = (
-            instructions,
-            torch.zeros(kernels.SCRATCH, dtype=torch.float32, device="cpu"),
-        )
+        self.instructions = instructions
         tables = np.zeros((len(instructions), 6, 4), np.int64)
         for table, instruction in zip(tables, instructions):
             column = [instruction.operation, *_addresses(instruction)]
             table[: len(column)] = np.transpose([column, *instruction.axes])
             table[5] = instruction.operands[1].shape[-1] if instruction.operation == PRODUCT else 0
         numbers = np.array([instruction[3:] for instruction in instructions], np.float32).reshape(-1, 3)
-        self.arguments = tables, numbers, self.scratch.data_ptr(), np.zeros((2, 4), np.int64)
+        self.arguments = tables, numbers, np.zeros((2, 4), np.int64)
 
     def __call__(self) -> None:
-        kernels.run(*self.arguments)
+        kernels.run(*self.arguments, _scratch.address)

@@ -118,7 +118,8 @@ class Optimizer(nn.Module):
             self.mean.lerp_(grad, 1 - MOMENTUM)
             correction = self.bias_correction.addcmul_(1 - self.bias_correction, self._rates)
             of_mean, of_square = correction.split(1, -1)
-            root = (self.square / of_square).sqrt_().add_(EPSILON).mul_(of_mean)
+            # (√(square / of_square) + ε) · of_mean, in two passes over the weights
+            root = torch.addcmul(EPSILON * of_mean, self.square.sqrt(), of_mean / of_square.sqrt())
             grad = torch.div(self.mean, root, out=self._direction)
             for mean, direction in self._orthogonal:
                 torch.mul(_orthogonalize(mean), 0.2 * max(mean.shape[1:]) ** 0.5, out=direction)

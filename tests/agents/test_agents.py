@@ -281,3 +281,17 @@ def test_checkpoints_move_between_devices(train, algo, env, options):
     for device, steps in (("cpu", 1800), ("cuda", 2200)):
         results = deeprl.run(resume=directory, device=device, steps=steps)
         assert (results["steps"], results["runs"][0]["status"]) == (steps, "finished")
+
+
+@pytest.mark.parametrize("overrides", [["env=Reacher"], ["env=Pendulum"], ["algo.encoder=helpers:Squares"]])
+def test_the_first_twin_alone_is_the_first_of_both(overrides):
+    spec = Spec(
+        (3,),
+        2,
+        False,
+        0.9,
+        [0, 1, 2],
+        encoder=(algo := job("algo=td3", *overrides).algo).encoder.replace("auto", "flatten"),
+    )
+    critic, (obs, action) = make_agent(algo, spec).critic, torch.rand(3, 5, 5).split([3, 2], -1)
+    torch.testing.assert_close(critic.first(obs, action), critic.each(obs, action)[:, 0] + critic.offset)
