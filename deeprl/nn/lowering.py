@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from deeprl.nn import kernels
 from deeprl.nn.kernels import CLAMP, DIVIDE, DOT, GATE, LERP, MULTIPLY_ADD, PRODUCT, SQRT
 
+LARGE_PAGE = 2**21
 Axis = tuple[int, ...]  # a size, and each operand's stride
 
 
@@ -181,12 +182,18 @@ def _addresses(instruction: Instruction) -> list[int]:
     return [x.data_ptr() for x in instruction.operands]
 
 
+def large_pages(size: int) -> np.ndarray:
+    """Bytes for which NumPy asks the system for large pages. Products on those are up to a tenth faster."""
+    memory = np.zeros(size + 2 * LARGE_PAGE, np.uint8)
+    return memory[-memory.ctypes.data % LARGE_PAGE :][:size]
+
+
 class _Scratch(threading.local):
     """All of a thread's programs share it, so that it stays in the cache."""
 
     def __init__(self) -> None:
-        self.memory = torch.zeros(kernels.SCRATCH, dtype=torch.float32, device="cpu")
-        self.address = self.memory.data_ptr()
+        self.memory = large_pages(4 * kernels.SCRATCH)
+        self.address = self.memory.ctypes.data
 
 
 _scratch = _Scratch()

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from deeprl.errors import UserError
 from deeprl.nn import norm_relu
 from deeprl.nn.kernels import PRODUCT, WIDTH
-from deeprl.nn.lowering import Instruction, Program, fused, lowered, product
+from deeprl.nn.lowering import Instruction, Program, fused, large_pages, lowered, product
 
 LARGE = 256**3  # multiplications in a product that repays more threads
 
@@ -84,21 +84,28 @@ def _needed(calls: list[Call], results: set[int]) -> list[Call]:
 
 
 def _compacted(calls: list[Call], results: set[int]) -> list[Call]:
-    """Moves each temporary into the memory of one that is finished with, so that they stay in the cache."""
+    """Moves the temporaries into one piece of memory, in which each reuses a place that is finished with."""
     last = {address: k for k, call in enumerate(calls) for address in call.reads | call.writes}
-    homes: dict[int, torch.UntypedStorage] = {}
-    free: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
+    homes, free, end = dict[int, range](), defaultdict[int, list[range]](list), 0
     for k, call in enumerate(calls):
         for storage in (tensor.untyped_storage() for tensor in call.made if tensor is not None):
-            if storage.data_ptr() not in results:
-                homes[storage.data_ptr()] = (free[storage.nbytes()] or [storage]).pop()
+            if (size := storage.nbytes()) and storage.data_ptr() not in results:
+                if not free[size]:
+                    free[size].append(range(end, end + size))
+                    end += (size // 64 + 5) * 64  # whole cache lines, with a gap that staggers them
+                homes[storage.data_ptr()] = free[size].pop()
         for address in (call.reads | call.writes) & homes.keys():
             if last[address] == k:
-                free[homes[address].nbytes()].append(homes[address])
+                free[len(homes[address])].append(homes[address])
+    memory = large_pages(end)
+    storages = {
+        home: torch.from_numpy(memory[home.start : home.stop]).untyped_storage() for home in homes.values()
+    }
 
     def moved(tensor: Tensor) -> Tensor:
-        home = homes.get(tensor.untyped_storage().data_ptr(), tensor.untyped_storage())
-        return tensor.new_empty(0).set_(home, tensor.storage_offset(), tensor.shape, tensor.stride())
+        own = tensor.untyped_storage()
+        storage = storages[homes[own.data_ptr()]] if own.data_ptr() in homes else own
+        return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
     return tree_map_only(Tensor, moved, calls)
 
