@@ -40,7 +40,8 @@ def scores(results: deeprl.Results, metric: str | None = None) -> np.ndarray:
     )
 
 
-spread = with_spread
+def spread(values: np.ndarray) -> str:
+    return with_spread(values.ravel())
 
 
 def interval(values: np.ndarray) -> str:
