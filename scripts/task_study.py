@@ -41,7 +41,7 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "recency": {"algo__recency": False},
     "tuned-temperature": {"algo__actor__entropy_lr": 0, "algo__actor__entropy": 0.001},
 }
-WALKING = {"env": "Walker2d-v5", "steps": 100_000, "runs": 2, "log__final_episodes": 10}
+WALKING = {"env": "Walker2d-v5", "steps": 100_000, "runs": 5, "log__final_episodes": 10}
 
 
 def trained(args: argparse.Namespace, name: str, **given: Any) -> deeprl.Results:

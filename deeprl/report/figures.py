@@ -84,6 +84,8 @@ def of_curves(panels: Sequence[Panel], statistic: str, x: str) -> Figure:
 
 def _draw_intervals(axes: Any, intervals: Mapping[str, np.ndarray], coloured: bool, **labels: Any) -> None:
     axes.use_sticky_edges = False
+    axes.ticklabel_format(axis="x", useOffset=False)
+    axes.locator_params("x", nbins=5)
     for k, (value, low, high) in enumerate(intervals.values()):
         colour = _style(k)["color"] if coloured else "0.5"
         axes.barh(k, high - low, 0.6, low, color=colour, alpha=0.6)
