@@ -14,12 +14,12 @@ from deeprl.agents.actor_critic import ActorCritic
 from deeprl.report import figures
 
 LOG = ROOT / "tests" / "fixtures" / "format1" / "log.csv"
-QUICK = {"steps": 200, "runs": 2, "workers": 2, "log__progress": False, "log__points": 1}
+QUICK = {"steps": 200, "runs": 2, "workers": 1, "log__progress": False, "log__points": 1}
 QUICK |= {"log__episodes": 1, "log__final_episodes": 1, "algo__batch_size": 16}
 QUICK |= {"algo__critic__hidden": [16, 16]}
 BRIEF = {"env__max_episode_steps": 5}
 JOBS = {
-    "cofpac": ("cofpac", "Reacher", BRIEF),
+    "cofpac": ("cofpac", "Reacher", {"workers": 2, **BRIEF}),
     "cofpac, paper": ("cofpac", "Pendulum", {"recipe": "paper", **BRIEF}),
     "cofpac, finite": ("cofpac", "Fork", {"algo__actor__delay": 0}),
     "cofpac, images": ("cofpac", Pixels, BRIEF),

@@ -9,7 +9,6 @@ from torch.func import functional_call
 
 from deeprl import rules, settings
 from deeprl.agents.estimator import Estimator
-from deeprl.nn import state
 from deeprl.nn.distributions import Categorical, Distribution
 from deeprl.nn.optim import sum_over_runs
 from deeprl.nn.replay import Batch
@@ -80,7 +79,11 @@ class ActionValue(Estimator):
 
     def first(self, obs: Tensor, action: Tensor) -> Tensor:
         """The first twin's q, without computing the other's. No gradient reaches the weights."""
-        own = {f"network.{name}": x[:: self.copies] for name, x in state.tensors(self.network).items()}
+        buffers = self.network.encoder.named_buffers("network.encoder") if self.network.encoder else ()
+        own = {
+            name: x.detach()[:: self.copies]
+            for name, x in (*self.network.named_parameters("network"), *buffers)
+        }
         return functional_call(self, own, (obs, action))
 
     def expected(self, obs: Tensor, pi: Distribution, noise: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ DEPTH = SPAN = 256  # rows and columns of b that a matrix product takes in one p
 SCRATCH = DEPTH * SPAN + BLOCK  # for such a part of b, and for a tile
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INNER = _OPTIONS | {"no_cpython_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _helper = numba.njit(fastmath={"contract"}, **_INNER)
 
 

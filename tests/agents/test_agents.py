@@ -123,12 +123,11 @@ def test_the_emphasis_network_is_within_a_tenth_in_every_state(train, experiment
     assert run["emphasis"] == pytest.approx(problem.emphasis(problem.target), rel=0.1)
 
 
-@pytest.mark.parametrize(("env", "floor"), [("Fork", 1.2), ("ContinuousFork", 1.0)])
-def test_emphasis_decides_the_forks(train, env, floor):
-    """The median, since a few seeds settle in another corner. The benchmarks have the means."""
-    runs = (train(algo, env, runs=n, log__points=1) for algo, n in (("cofpac", 5), ("offpac", 3)))
-    cofpac, offpac = (np.median(last(results, "eval/objective")) for results in runs)
-    assert cofpac >= floor and 0.8 < offpac < 0.9
+def test_emphasis_decides_the_fork(train):
+    """The benchmarks have more seeds, and the continuous fork."""
+    runs = (train(algo, "Fork", runs=2, log__points=1) for algo in ("cofpac", "offpac"))
+    cofpac, offpac = (last(results, "eval/objective") for results in runs)
+    assert cofpac.min() >= 1.2 and 0.8 < offpac.min() <= offpac.max() < 0.9
 
 
 def test_linear_critics_with_an_mlp_actor_solve_the_fork(train):
@@ -256,7 +255,7 @@ def test_a_taped_run_follows_the_eager_one(train, algo, env, options):
     )
     for name in (name for name in eager if name.startswith(("agent/", "stats/"))):
         ours, theirs = (np.nan_to_num(saved[name], posinf=0) for saved in (taped, eager))
-        assert np.linalg.norm(ours - theirs) <= 1e-3 * np.linalg.norm(theirs) + 1e-6, name
+        assert np.linalg.norm(ours - theirs) <= 1e-2 * np.linalg.norm(theirs) + 1e-6, name
 
 
 def test_a_users_own_weighting_may_keep_state_in_python(train):

@@ -145,8 +145,9 @@ def test_sweeps(tmp_path, launcher):
     ]
     output("train", *sweep, cwd=tmp_path, fresh=True)
     before = [(tmp_path / "s" / job / "metrics.csv").read_text() for job in "01"]
+    del sweep[1]  # the default launcher starts sooner
     (tmp_path / "s" / "1" / "summary.json").unlink()  # as after a pre-emption
-    output("train", *sweep, cwd=tmp_path, fresh=True)
+    output("train", *sweep, cwd=tmp_path)
     assert [(tmp_path / "s" / job / "metrics.csv").read_text() for job in "01"] == before
     assert (tmp_path / "s" / "1" / "summary.json").exists()
 

@@ -1,6 +1,6 @@
 """Every PyTorch agent on an emulated GPU.
 
-Each CPU job there follows a backward pass on a machine with a second device, after which PyTorch forbids
+The first CPU job there follows a backward pass on a machine with a second device, after which PyTorch forbids
 autograd in a fork. Its two runs must then train all the same.
 """
 

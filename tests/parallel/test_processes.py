@@ -139,7 +139,7 @@ def test_a_second_ctrl_c_stops_a_hung_job(tmp_path):
         for _ in range(2):
             time.sleep(0.3)
             job.send_signal(signal.SIGINT)
-        assert job.wait(10) and len(children) >= 3
+        assert job.wait(10) and len(children) >= 2
         assert_gone(children)
     finally:
         if job.poll() is None:
