@@ -88,7 +88,8 @@ def script(tmp_path, text, *arguments, timeout=120, fresh=False, **options):
 def assert_gone(processes):
     def running(process):
         try:
-            return process.status() != psutil.STATUS_ZOMBIE
+            # A zombie's other threads may still hold its files.
+            return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
         except psutil.NoSuchProcess:
             return False
 

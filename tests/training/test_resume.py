@@ -100,7 +100,7 @@ def wait_for_a_checkpoint(directory, process):
 @pytest.mark.parametrize("name", ["cofpac", "gem_etd"])
 def test_kill_9_at_twenty_random_moments(tmp_path, name):
     """Checkpoints are written without pause, and every other kill waits for a write to begin."""
-    job = JOBS[name] | QUICK | {"steps": 4000, "runs": 1 if name == "cofpac" else 2, "workers": 2}
+    job = JOBS[name] | QUICK | {"steps": 8000, "runs": 1 if name == "cofpac" else 2, "workers": 2}
     whole = deeprl.run(directory=tmp_path / "whole", **job | {"log.checkpoint_seconds": 60})
     directory, rng, mid_write = tmp_path / "broken", random.Random(0), 0
     partial = directory / f"{storage.CHECKPOINT}.partial"
